@@ -1,0 +1,10 @@
+//! The wire: which commands and settings exist, how their arguments are read, and what they reply.
+
+mod error;
+pub mod guarded;
+pub mod parse;
+pub mod reply;
+pub mod settings;
+pub mod table;
+
+pub use error::{Error, Quoted};

@@ -1,0 +1,208 @@
+//! Reads a command's arguments after its key. Everything is checked here, before anything changes.
+
+use super::settings::{Setting, Settings};
+use super::table::{self, Command, Keyword};
+use super::{Error, Quoted};
+use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Terms, Tie, Token};
+
+/// The longest span that any argument or setting takes: about 31 years.
+pub const MAX_MS: Millis = 1_000_000_000_000;
+const MAX_KEEP_PLACE_MS: Millis = 60_000;
+const MAX_DEPTH: i64 = i32::MAX as i64;
+
+/// What the sender of a command is able to do.
+pub trait Sender {
+    /// Its connection, unless it is inside MULTI or a script, where nothing may wait.
+    fn blockable(&self) -> Option<Connection>;
+    /// Its connection, unless it is a script, which has none of its own.
+    fn tieable(&self) -> Option<Connection>;
+}
+
+pub trait Arguments<'a>: Iterator<Item = &'a [u8]> {}
+
+impl<'a, T: Iterator<Item = &'a [u8]>> Arguments<'a> for T {}
+
+pub struct Release<'a> {
+    pub token: &'a [u8],
+    pub depth: Option<Depth>,
+    pub fence: Option<Fence>,
+}
+
+pub struct Renew<'a> {
+    pub token: &'a [u8],
+    pub ttl_ms: Millis,
+    pub fence: Option<Fence>,
+    pub tie: Option<Tie>,
+}
+
+#[inline]
+pub fn acquire<'a>(
+    mut args: impl Arguments<'a>,
+    settings: &Settings,
+    sender: &impl Sender,
+) -> Result<Acquire<'a>, Error> {
+    let token = token(&mut args)?;
+    let ttl_ms = ttl_ms(&mut args, settings)?;
+    let options = Options::read(args, &table::ACQUIRE)?;
+    let mode = match (options.has(Keyword::Shared), options.get(Keyword::Limit)) {
+        (false, None) => Mode::EXCLUSIVE,
+        (true, None) => Mode::SHARED,
+        (true, Some(limit)) => Mode::limited(limit as u32),
+        (false, Some(_)) => return Err(Error::invalid("LIMIT needs SHARED")),
+    };
+    let max_hold_ms = options.get(Keyword::MaxHold);
+    if max_hold_ms.is_some_and(|max_hold_ms| max_hold_ms < ttl_ms) {
+        return Err(Error::invalid(format_args!("MAXHOLD must be at least ttl-ms, which is {ttl_ms}")));
+    }
+    Ok(Acquire {
+        token,
+        terms: Terms { ttl_ms, mode, depth: options.depth(), max_hold_ms, tie: options.tie(ttl_ms, sender)? },
+        block: options.get(Keyword::Block).and_then(|block_ms| Some((sender.blockable()?, block_ms))),
+        keep_place_ms: options.get(Keyword::KeepPlace),
+    })
+}
+
+#[inline]
+pub fn release<'a>(mut args: impl Arguments<'a>) -> Result<Release<'a>, Error> {
+    let token = token(&mut args)?;
+    let options = Options::read(args, &table::RELEASE)?;
+    Ok(Release { token, depth: options.depth(), fence: options.fence() })
+}
+
+pub fn renew<'a>(mut args: impl Arguments<'a>, settings: &Settings, sender: &impl Sender) -> Result<Renew<'a>, Error> {
+    let token = token(&mut args)?;
+    let ttl_ms = ttl_ms(&mut args, settings)?;
+    let options = Options::read(args, &table::RENEW)?;
+    Ok(Renew { token, ttl_ms, fence: options.fence(), tie: options.tie(ttl_ms, sender)? })
+}
+
+pub fn downgrade<'a>(mut args: impl Arguments<'a>) -> Result<(&'a [u8], Option<Fence>), Error> {
+    Ok((token(&mut args)?, Options::read(args, &table::DOWNGRADE)?.fence()))
+}
+
+#[inline]
+pub fn token<'a>(args: &mut impl Arguments<'a>) -> Result<&'a [u8], Error> {
+    let token = args.next().unwrap_or_default();
+    match token.len() {
+        1..=Token::MAX_BYTES => Ok(token),
+        len => Err(Error::invalid(format_args!("token takes 1 to {} bytes, not {len}", Token::MAX_BYTES))),
+    }
+}
+
+pub fn fence<'a>(args: &mut impl Arguments<'a>) -> Result<Fence, Error> {
+    number("fence", args.next().unwrap_or_default(), (COUNT, 1, Fence::MAX)).map(Fence)
+}
+
+/// Digits only. `str::parse` would need a UTF-8 pass first, on every command.
+#[inline]
+pub fn whole_number(digits: &[u8]) -> Option<i64> {
+    if !(1..=18).contains(&digits.len()) {
+        return None;
+    }
+    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0')))
+}
+
+/// What a number is called in an error, and its least and greatest value.
+type Range = (&'static str, i64, i64);
+
+const COUNT: &str = "a whole number";
+const SPAN: &str = "whole milliseconds";
+
+#[inline]
+fn number(name: &str, typed: &[u8], (unit, min, max): Range) -> Result<i64, Error> {
+    whole_number(typed)
+        .filter(|number| (min..=max).contains(number))
+        .ok_or_else(|| Error::invalid(format_args!("{name} takes {unit} from {min} to {max}, not {}", Quoted(typed))))
+}
+
+#[inline]
+fn ttl_ms<'a>(args: &mut impl Arguments<'a>, settings: &Settings) -> Result<Millis, Error> {
+    let typed = args.next().unwrap_or_default();
+    let grace_ms = settings.get(Setting::GraceMs);
+    let limit =
+        if (1..settings.get(Setting::MaxTtlMs)).contains(&grace_ms) { Setting::GraceMs } else { Setting::MaxTtlMs };
+    let max = settings.get(limit);
+    whole_number(typed).filter(|ttl_ms| (1..=max).contains(ttl_ms)).ok_or_else(|| {
+        Error::invalid(format_args!(
+            "ttl-ms takes {SPAN} from 1 to {max} (lock.{}), not {}",
+            limit.name(),
+            Quoted(typed)
+        ))
+    })
+}
+
+/// The keywords that were given, each with its number.
+#[derive(Default)]
+struct Options {
+    given: u16,
+    values: [i64; Keyword::Limit as usize + 1],
+}
+
+impl Options {
+    #[inline]
+    fn read<'a>(mut args: impl Arguments<'a>, command: &Command) -> Result<Self, Error> {
+        let mut options = Self::default();
+        while let Some(typed) = args.next() {
+            let matches = |keyword: &&Keyword| keyword.word().as_bytes().eq_ignore_ascii_case(typed);
+            let keyword = *command.keywords.iter().find(matches).ok_or_else(|| unknown_option(typed, command))?;
+            let word = keyword.word();
+            if options.has(keyword) {
+                return Err(Error::invalid(format_args!("{word} is given twice")));
+            }
+            options.given |= 1 << keyword as u16;
+            if let Some(range @ (unit, ..)) = range_of(keyword, command) {
+                let typed = args.next().ok_or_else(|| Error::invalid(format_args!("{word} needs a value: {unit}")))?;
+                options.values[keyword as usize] = number(word, typed, range)?;
+            }
+        }
+        Ok(options)
+    }
+
+    fn has(&self, keyword: Keyword) -> bool {
+        self.given & (1 << keyword as u16) != 0
+    }
+
+    fn get(&self, keyword: Keyword) -> Option<i64> {
+        self.has(keyword).then_some(self.values[keyword as usize])
+    }
+
+    fn depth(&self) -> Option<Depth> {
+        self.get(Keyword::Depth).map(|depth| depth as Depth)
+    }
+
+    fn fence(&self) -> Option<Fence> {
+        self.get(Keyword::Fence).map(Fence)
+    }
+
+    #[inline]
+    fn tie(&self, ttl_ms: Millis, sender: &impl Sender) -> Result<Option<Tie>, Error> {
+        let (renews, release_on_close) = (self.has(Keyword::AutoRenew), self.has(Keyword::AutoRelease));
+        if !renews && !release_on_close {
+            return Ok(None);
+        }
+        let connection = sender.tieable().ok_or_else(|| {
+            Error::invalid("AUTORENEW and AUTORELEASE need a connection, so a script or function cannot use them")
+        })?;
+        Ok(Some(Tie { connection, renew_to_ms: renews.then_some(ttl_ms), release_on_close }))
+    }
+}
+
+#[inline]
+fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
+    match keyword {
+        Keyword::Depth => Some((COUNT, i64::from(command.verb == table::Verb::Acquire), MAX_DEPTH)),
+        Keyword::Fence => Some((COUNT, 1, Fence::MAX)),
+        Keyword::Block => Some((SPAN, 0, MAX_MS)),
+        Keyword::KeepPlace => Some((SPAN, 1, MAX_KEEP_PLACE_MS)),
+        Keyword::MaxHold => Some((SPAN, 1, MAX_MS)),
+        Keyword::Limit => Some((COUNT, 1, Mode::MAX_LIMIT.into())),
+        Keyword::AutoRenew | Keyword::AutoRelease | Keyword::Shared => None,
+    }
+}
+
+#[cold]
+fn unknown_option(typed: &[u8], command: &Command) -> Error {
+    let known: Vec<&str> = command.keywords.iter().map(|keyword| keyword.word()).collect();
+    let name = command.name.to_ascii_uppercase();
+    Error::invalid(format_args!("unknown option {}: {name} takes {}", Quoted(typed), known.join(", ")))
+}

@@ -1,0 +1,139 @@
+use std::ffi::{CStr, c_int};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::{Str, call, raw};
+use crate::command::parse::Sender;
+use crate::lock::Connection;
+
+/// A context that is valid while the callback that received it runs. That is the safety reason of every call here.
+#[derive(Clone, Copy)]
+pub struct Context(*mut raw::RedisModuleCtx);
+
+#[derive(Clone, Copy)]
+pub struct Flags(u32);
+
+impl Flags {
+    fn any(self, mask: u32) -> bool {
+        self.0 & mask != 0
+    }
+
+    pub fn is_primary(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_MASTER)
+    }
+
+    pub fn is_cluster(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
+    }
+
+    pub fn may_evict(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_EVICT)
+    }
+
+    pub fn is_loading(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
+    }
+
+    /// From a primary or the AOF. Not ASYNC_LOADING, during which ordinary clients are served.
+    pub fn is_replayed(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
+    }
+}
+
+impl Context {
+    /// # Safety
+    /// `ctx` outlives every use of the result, all on the thread that holds the server's lock.
+    pub unsafe fn from_raw(ctx: *mut raw::RedisModuleCtx) -> Self {
+        Self(ctx)
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *mut raw::RedisModuleCtx {
+        self.0
+    }
+
+    #[inline]
+    pub fn flags(self) -> Flags {
+        // SAFETY: see `Context`.
+        Flags(unsafe { call!(RedisModule_GetContextFlags(self.0)) } as u32)
+    }
+
+    #[inline]
+    pub fn db(self) -> i32 {
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_GetSelectedDb(self.0)) }
+    }
+
+    /// Only for the timer's context and our own: on a command's, it would move the client.
+    pub fn select(self, db: i32) {
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_SelectDb(self.0, db)) };
+    }
+
+    pub fn connection(self) -> Connection {
+        // SAFETY: see `Context`.
+        Connection(unsafe { call!(RedisModule_GetClientId(self.0)) })
+    }
+
+    /// Sends `LOCK.APPLY key change` to replicas and the AOF. Aborts the server if writes are paused.
+    #[inline]
+    pub fn replicate(self, key: Str, change: &[u8]) {
+        let (command, format) = (c"lock.apply".as_ptr(), c"sb".as_ptr());
+        // SAFETY: the arguments match the format.
+        unsafe { call!(RedisModule_Replicate(self.0, command, format, key.as_ptr(), change.as_ptr(), change.len())) };
+    }
+
+    pub fn replicate_verbatim(self) {
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_ReplicateVerbatim(self.0)) };
+    }
+
+    /// For WATCH and client-side caching.
+    #[inline]
+    pub fn signal_modified(self, key: Str) {
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_SignalModifiedKey(self.0, key.as_ptr())) };
+    }
+
+    /// Whether `notify-keyspace-events` has class `d`.
+    #[inline]
+    pub fn events_are_on() -> bool {
+        // SAFETY: it only reads a setting.
+        unsafe { call!(RedisModule_GetNotifyKeyspaceEvents()) & raw::REDISMODULE_NOTIFY_MODULE as c_int != 0 }
+    }
+
+    pub fn notify(self, event: &CStr, key: Str) {
+        let class = raw::REDISMODULE_NOTIFY_MODULE as c_int;
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_NotifyKeyspaceEvent(self.0, class, event.as_ptr(), key.as_ptr())) };
+    }
+}
+
+impl Sender for Context {
+    fn blockable(&self) -> Option<Connection> {
+        let cannot_wait = raw::REDISMODULE_CTX_FLAGS_LUA
+            | raw::REDISMODULE_CTX_FLAGS_MULTI
+            | raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING;
+        (!self.flags().any(cannot_wait)).then(|| self.connection())
+    }
+
+    fn tieable(&self) -> Option<Connection> {
+        let flags = self.flags();
+        // Outside MULTI, a caller that may not block is another module, on a pooled client that never closes.
+        let is_borrowed =
+            flags.any(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING) && !flags.any(raw::REDISMODULE_CTX_FLAGS_MULTI);
+        (!flags.any(raw::REDISMODULE_CTX_FLAGS_LUA) && !is_borrowed).then(|| self.connection())
+    }
+}
+
+/// CLIENT PAUSE, a failover, or the last moments of a slot migration or a shutdown.
+pub fn writes_are_paused() -> bool {
+    // SAFETY: it takes no argument.
+    unsafe { call!(RedisModule_AvoidReplicaTraffic()) != 0 }
+}
+
+/// The wall clock, which key expiry uses too.
+#[inline]
+pub fn now_us() -> i64 {
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_secs() as i64 * 1_000_000 + i64::from(since_epoch.subsec_micros())
+}

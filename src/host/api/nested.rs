@@ -1,0 +1,79 @@
+//! Calls back into the server's own commands. None is on the path of an uncontended lock.
+
+use std::io::{self, ErrorKind};
+use std::slice;
+
+use super::{Context, Str, c_string, call};
+use crate::command::guarded::Keys;
+
+/// Whether the server would let a client write a key now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Slot {
+    Served,
+    /// Another node's, or migrating and without this key.
+    Elsewhere,
+    ClusterDown,
+    /// Whatever the key: too few replicas for `min-replicas-to-write`, or a failing disk.
+    WritesRefused,
+}
+
+impl Context {
+    /// Asks by a write that never changes anything, under a script's checks (S). A read would pass on a node that is cut
+    /// off but has `cluster-allow-reads-when-down`.
+    pub fn slot_of(self, key: Str) -> Slot {
+        let (command, format) = (c"PEXPIREAT".as_ptr(), c"sccS".as_ptr());
+        // SAFETY: the arguments match the format, and a reply is freed once.
+        unsafe {
+            let reply =
+                call!(RedisModule_Call(self.as_ptr(), command, format, key.as_ptr(), c"0".as_ptr(), c"GT".as_ptr()));
+            if !reply.is_null() {
+                call!(RedisModule_FreeCallReply(reply));
+                return Slot::Served;
+            }
+        }
+        match io::Error::last_os_error().kind() {
+            ErrorKind::NetworkDown | ErrorKind::ReadOnlyFilesystem => Slot::ClusterDown,
+            ErrorKind::NotSeekable => Slot::WritesRefused,
+            _ => Slot::Elsewhere,
+        }
+    }
+
+    pub fn keys_of(self, line: &[Str]) -> Keys {
+        let mut count = 0;
+        // SAFETY: `Str` is a transparent pointer, and the server only reads the line. The result has `count` items,
+        // and is ours to free.
+        unsafe {
+            let argv = line.as_ptr().cast_mut().cast();
+            let positions = call!(RedisModule_GetCommandKeys(self.as_ptr(), argv, line.len() as i32, &mut count));
+            if !positions.is_null() {
+                let keys = slice::from_raw_parts(positions, count as usize).iter().map(|at| *at as usize).collect();
+                call!(RedisModule_Free(positions.cast()));
+                return Keys::At(keys);
+            }
+        }
+        match io::Error::last_os_error().kind() {
+            ErrorKind::NotFound => Keys::UnknownCommand,
+            ErrorKind::InvalidInput => Keys::WrongArity,
+            _ => Keys::At(Vec::new()),
+        }
+    }
+
+    /// Runs a command as the caller, and passes its reply on.
+    pub fn forward(self, command: Str, arguments: &[Str]) {
+        // Replicate it (!), with the caller's ACL (C), a script's restrictions (S), the memory limit (M), errors as
+        // replies (E) and the caller's protocol (0).
+        let format = c"v!CSME0".as_ptr();
+        let name = c_string(command.bytes());
+        // SAFETY: the arguments match the format, and a reply is freed once.
+        unsafe {
+            let reply =
+                call!(RedisModule_Call(self.as_ptr(), name.as_ptr(), format, arguments.as_ptr(), arguments.len()));
+            if reply.is_null() {
+                return self
+                    .reply_error(&format_args!("ERR the server refused the command: {}", io::Error::last_os_error()));
+            }
+            call!(RedisModule_ReplyWithCallReply(self.as_ptr(), reply));
+            call!(RedisModule_FreeCallReply(reply));
+        }
+    }
+}

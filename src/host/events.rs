@@ -1,0 +1,90 @@
+//! Server events, each turned into a notice.
+//!
+//! Of the keyspace notifications only `evicted` is taken: on Valkey 9.1, subscribing to the generic or expired class
+//! leaves any caller of MOVE or `COPY ... DB` in the other database.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::time::Instant;
+
+use super::api::{self, Context, Str, call, raw, shielded};
+use super::inbox::Notice;
+use super::state::MODULE;
+use crate::lock::{Connection, Name};
+
+/// Atomic slot migration has event 18 and 19 on Redis. On Valkey it has 19, and 18 is for logins.
+const REDIS_SLOT_MIGRATION: u64 = 18;
+const SLOT_MIGRATION_OR_TRIM: u64 = 19;
+
+pub fn subscribe(ctx: Context, is_valkey: bool) -> Result<(), String> {
+    // SAFETY: the callback reads only version 1 of each event's data.
+    let subscribe = |id| unsafe {
+        let event = raw::RedisModuleEvent { id, dataver: 1 };
+        call!(RedisModule_SubscribeToServerEvent(ctx.as_ptr(), event, Some(on_event))) == api::OK
+    };
+    let required = [
+        raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+        raw::REDISMODULE_EVENT_FLUSHDB,
+        raw::REDISMODULE_EVENT_SWAPDB,
+        raw::REDISMODULE_EVENT_CLIENT_CHANGE,
+    ];
+    let evicted = raw::REDISMODULE_NOTIFY_EVICTED as c_int;
+    // SAFETY: the context is valid.
+    let sees_eviction =
+        unsafe { call!(RedisModule_SubscribeToKeyspaceEvents(ctx.as_ptr(), evicted, Some(on_evicted))) };
+    if sees_eviction != api::OK || !required.into_iter().all(subscribe) {
+        return Err("the server refused an event subscription".into());
+    }
+    // A server without atomic migration refuses these.
+    subscribe(SLOT_MIGRATION_OR_TRIM);
+    if !is_valkey {
+        subscribe(REDIS_SLOT_MIGRATION);
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn on_event(
+    _: *mut raw::RedisModuleCtx,
+    event: raw::RedisModuleEvent,
+    subevent: u64,
+    data: *mut c_void,
+) {
+    shielded(|| {
+        // SAFETY, for each read: `data` is the structure that the server documents for the event.
+        let notice = match (event.id, subevent) {
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER) => {
+                return MODULE.primary_since.set(Instant::now());
+            }
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Notice::Demoted,
+            (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
+                let db = unsafe { (*data.cast::<raw::RedisModuleFlushInfoV1>()).dbnum };
+                Notice::Flushed((db >= 0).then_some(db))
+            }
+            (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+                let swap = unsafe { &*data.cast::<raw::RedisModuleSwapDbInfoV1>() };
+                Notice::Swapped([swap.dbnum_first, swap.dbnum_second])
+            }
+            (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
+                let connection = Connection(unsafe { (*data.cast::<raw::RedisModuleClientInfoV1>()).id });
+                if MODULE.inbox.can_skip(&MODULE, |registry| registry.has_ties(connection)) {
+                    return;
+                }
+                Notice::Closed(connection)
+            }
+            (REDIS_SLOT_MIGRATION | SLOT_MIGRATION_OR_TRIM, _) => Notice::Reconsider,
+            _ => return,
+        };
+        MODULE.inbox.post(notice);
+    });
+}
+
+unsafe extern "C" fn on_evicted(
+    ctx: *mut raw::RedisModuleCtx,
+    _: c_int,
+    _: *const c_char,
+    key: *mut raw::RedisModuleString,
+) -> c_int {
+    // SAFETY: both are valid during this callback.
+    let (ctx, key) = unsafe { (Context::from_raw(ctx), Str::from_raw(key)) };
+    shielded(|| MODULE.inbox.mark_evicted(Name { db: ctx.db(), key: key.bytes() }));
+    api::OK
+}

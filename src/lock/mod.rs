@@ -1,0 +1,34 @@
+//! Every rule about who gets a lock. No clock, no server, no global: README.md lists the invariants.
+
+mod effects;
+mod fence;
+pub mod format;
+mod hold;
+mod holds;
+#[cfg(test)]
+mod model;
+mod queue;
+mod releases;
+mod request;
+mod rules;
+mod token;
+
+pub use effects::{Answer, Change, Effects, Ending, Tied};
+pub use fence::{Fence, Fences};
+pub use hold::{Depth, Hold, Mode};
+pub use holds::Holds;
+pub use queue::{Queue, Ticket};
+pub use releases::RecentReleases;
+pub use request::{Acquire, Acquired, Connection, NotHeld, Refusal, Terms, Tie};
+pub use rules::{Conditions, Lock, Obstacle, live_hold, sweep_queue};
+pub use token::Token;
+
+/// A span in milliseconds, or a moment as milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+/// Which lock: a key in a database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Name<'a> {
+    pub db: i32,
+    pub key: &'a [u8],
+}

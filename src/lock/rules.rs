@@ -1,0 +1,335 @@
+//! The state machine. Numbers in comments are the rules in README.md.
+
+use super::queue::{Call, Place};
+use super::{
+    Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Millis, Mode, Name, NotHeld,
+    Queue, RecentReleases, Refusal, Terms, Tie, Tied, Token,
+};
+
+/// The most expiries, alarms or grants handled in one step. What is left over makes `next_step_at` due at once.
+const SLICE: usize = 256;
+
+/// What the host reports about the world.
+#[derive(Clone, Copy, Debug)]
+pub struct Conditions {
+    pub now: Millis,
+    /// The same moment, finer, for fences.
+    pub now_us: i64,
+    /// 0 outside a grace period.
+    pub grace_left_ms: Millis,
+    pub obstacle: Option<Obstacle>,
+    pub max_waiters: usize,
+    pub max_depth: Depth,
+}
+
+impl Conditions {
+    fn in_grace(&self) -> bool {
+        self.grace_left_ms > 0
+    }
+
+    fn allow_grants(&self) -> bool {
+        !self.in_grace() && self.obstacle.is_none()
+    }
+}
+
+/// The key holds something that is not a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// A string that counts as somebody else's lock.
+    StringLock,
+    WrongType,
+}
+
+/// One lock at one moment. Call `settle` first, then at most one request.
+pub struct Lock<'a> {
+    pub name: Name<'a>,
+    pub holds: &'a mut Holds,
+    pub queue: &'a mut Queue,
+    pub fences: &'a Fences,
+    pub releases: &'a mut RecentReleases,
+    pub conditions: &'a Conditions,
+    pub effects: &'a mut Effects,
+}
+
+/// The token's hold, if it is live and is the one that `fence` names.
+#[inline]
+pub fn live_hold<'a>(
+    holds: &'a Holds,
+    conditions: &Conditions,
+    token: &[u8],
+    fence: Option<Fence>,
+) -> Result<&'a Hold, Refusal> {
+    let reason = match holds.get(token).filter(|hold| hold.is_live(conditions.now)) {
+        Some(hold) if fence.is_none_or(|fence| fence == hold.fence) => return Ok(hold),
+        Some(_) => NotHeld::OtherFence,
+        None if conditions.obstacle == Some(Obstacle::WrongType) => return Err(Refusal::WrongType),
+        None if conditions.obstacle.is_some() || holds.last_deadline() >= Some(conditions.now) => NotHeld::OtherToken,
+        None => NotHeld::Free,
+    };
+    Err(Refusal::NotHeld(reason))
+}
+
+/// Times calls out and lets places lapse. It changes no hold, so it may run while writes are paused.
+pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Effects) {
+    let (answer, keep_from) = match conditions.in_grace() {
+        true => (Answer::Refused(Refusal::Grace), None),
+        false => (Answer::TimedOut, Some(conditions.now)),
+    };
+    for _ in 0..SLICE {
+        if queue.next_alarm().is_none_or(|at| at > conditions.now) {
+            break;
+        }
+        effects.answers.extend(queue.ring_alarm(keep_from).map(|call| (call.connection, answer)));
+    }
+}
+
+impl Lock<'_> {
+    /// Catches up with the time, so that a newcomer is judged after those who were there first (4).
+    #[inline]
+    pub fn settle(&mut self) {
+        if self.holds.first_to_end().is_some_and(|hold| !hold.is_live(self.conditions.now)) {
+            self.expire_holds();
+        }
+        if !self.queue.is_empty() {
+            self.settle_queue();
+        }
+    }
+
+    /// When `settle` next has work that cannot wait for a request. A lone hold needs no step: its key expires.
+    #[inline]
+    pub fn next_step_at(&self) -> Option<Millis> {
+        if self.queue.is_empty() && self.holds.len() < 2 {
+            return None;
+        }
+        let Conditions { now, grace_left_ms, .. } = *self.conditions;
+        let lease_end = self.holds.first_to_end().map(|hold| hold.deadline + 1);
+        let grace_end = self.conditions.in_grace().then_some(now + grace_left_ms);
+        let unfinished = self.head_can_be_served().then_some(now);
+        [lease_end, grace_end, unfinished, self.queue.next_alarm()].into_iter().flatten().min()
+    }
+
+    #[inline]
+    pub fn acquire(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
+        let Acquire { token, terms, .. } = request;
+        let is_nested = terms.depth > Some(1);
+        match live_hold(self.holds, self.conditions, token, None) {
+            Ok(_) if self.conditions.in_grace() && !is_nested => return Err(Refusal::Grace),
+            Ok(hold) => return self.reenter(hold.clone(), terms).map(Acquired::Granted),
+            Err(refusal) if is_nested || refusal == Refusal::WrongType => return Err(refusal),
+            Err(_) => {}
+        }
+        if self.queue.is_empty() && self.has_room_for(terms.mode) {
+            return Ok(Acquired::Granted(self.begin(token, terms, 0)));
+        }
+        self.acquire_in_turn(request)
+    }
+
+    #[inline]
+    pub fn release(&mut self, token: &[u8], depth: Option<Depth>, fence: Option<Fence>) -> Result<Depth, Refusal> {
+        let hold = match live_hold(self.holds, self.conditions, token, fence) {
+            Ok(hold) => hold,
+            Err(Refusal::NotHeld(_)) if depth.unwrap_or(0) == 0 && self.was_released(token, fence) => return Ok(0),
+            Err(refusal) => return Err(refusal),
+        };
+        let left = depth.map_or(hold.depth - 1, |depth| depth.min(hold.depth));
+        if left == 0 {
+            if let Some(fence) = fence {
+                self.releases.remember(self.name, token, fence);
+            }
+            self.end(token, Ending::Released);
+            self.serve_queue();
+        } else if left < hold.depth {
+            self.update(Hold { depth: left, ..hold.clone() });
+        }
+        Ok(left)
+    }
+
+    /// Returns the lease left.
+    pub fn renew(
+        &mut self,
+        token: &[u8],
+        ttl_ms: Millis,
+        fence: Option<Fence>,
+        tie: Option<Tie>,
+    ) -> Result<Millis, Refusal> {
+        let mut hold = live_hold(self.holds, self.conditions, token, fence)?.clone();
+        hold.extend(self.conditions.now + ttl_ms);
+        let left_ms = hold.deadline - self.conditions.now;
+        self.tie(&hold, tie);
+        self.update(hold);
+        Ok(left_ms)
+    }
+
+    /// Returns whether the token had a place or a hold.
+    pub fn cancel(&mut self, token: &[u8]) -> Result<bool, Refusal> {
+        let had_hold = match live_hold(self.holds, self.conditions, token, None) {
+            Err(Refusal::WrongType) => return Err(Refusal::WrongType),
+            hold => hold.is_ok(),
+        };
+        let place = self.queue.remove(token);
+        let had_place = place.is_some();
+        let calls = place.into_iter().flat_map(Place::into_calls);
+        self.effects.answers.extend(calls.map(|call| (call.connection, Answer::Cancelled)));
+        if had_hold {
+            self.end(token, Ending::Released);
+        }
+        self.serve_queue();
+        Ok(had_hold || had_place)
+    }
+
+    pub fn downgrade(&mut self, token: &[u8], fence: Option<Fence>) -> Result<(), Refusal> {
+        let hold = live_hold(self.holds, self.conditions, token, fence)?;
+        if hold.mode != Mode::EXCLUSIVE && hold.mode != Mode::SHARED {
+            return Err(Refusal::DowngradeOfPermit);
+        }
+        self.update(Hold { mode: Mode::SHARED, ..hold.clone() });
+        self.serve_queue();
+        Ok(())
+    }
+
+    /// AUTORELEASE: ends the hold, if it is still the one that was tied.
+    pub fn abandon(&mut self, token: &[u8], fence: Fence) {
+        if live_hold(self.holds, self.conditions, token, Some(fence)).is_ok() {
+            self.end(token, Ending::Released);
+        }
+    }
+
+    fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
+        let Acquire { token, terms, block, keep_place_ms } = *request;
+        let now = self.conditions.now;
+        let place = self.queue.place_of(token);
+        if place.is_some_and(|place| place.mode != terms.mode) {
+            return Err(Refusal::PlaceHasOtherMode);
+        }
+        let reserved_since = self.queue.head().filter(|head| head.token.bytes() == token && !head.has_blocked_call());
+        if let Some(since) = reserved_since.map(|head| head.since).filter(|_| self.has_room_for(terms.mode)) {
+            self.queue.remove_head();
+            let fence = self.begin(token, &terms, now - since);
+            self.serve_queue();
+            return Ok(Acquired::Granted(fence));
+        }
+        if block.is_none() && self.conditions.in_grace() {
+            return Err(Refusal::Grace);
+        }
+        let needs_new_place = place.is_none() && (block.is_some() || keep_place_ms.is_some());
+        if needs_new_place && self.queue.len() >= self.conditions.max_waiters {
+            return Err(Refusal::QueueFull);
+        }
+        if let Some((connection, block_ms)) = block {
+            // One more, because `now` is rounded down and a time-out must not come early.
+            let timeout_at = (block_ms > 0).then_some(now + block_ms + 1);
+            let ticket = self.queue.block(token, Call { connection, terms, timeout_at, keep_place_ms }, now);
+            return Ok(Acquired::Blocked(connection, ticket));
+        }
+        if let Some(keep_place_ms) = keep_place_ms {
+            self.queue.keep(token, terms.mode, now, keep_place_ms);
+        }
+        Ok(Acquired::Busy)
+    }
+
+    fn expire_holds(&mut self) {
+        for _ in 0..SLICE {
+            let Some(hold) = self.holds.first_to_end().filter(|hold| !hold.is_live(self.conditions.now)) else { break };
+            let token = hold.token.clone();
+            self.end(token.bytes(), Ending::Expired);
+        }
+    }
+
+    fn settle_queue(&mut self) {
+        if self.conditions.obstacle == Some(Obstacle::WrongType) {
+            let refused = self.queue.dismiss().map(|connection| (connection, Answer::Refused(Refusal::WrongType)));
+            self.effects.answers.extend(refused);
+        }
+        sweep_queue(self.queue, self.conditions, self.effects);
+        self.serve_queue();
+    }
+
+    /// Hands the lock straight to the head, and on to its neighbours while they fit (3).
+    #[inline]
+    fn serve_queue(&mut self) {
+        for _ in 0..SLICE {
+            if self.queue.is_empty() || !self.head_can_be_served() {
+                break;
+            }
+            self.serve_head();
+        }
+    }
+
+    fn serve_head(&mut self) {
+        let Some(place) = self.queue.remove_head() else { return };
+        let (token, waited_ms) = (place.token.clone(), self.conditions.now - place.since);
+        for call in place.into_calls() {
+            let outcome = match live_hold(self.holds, self.conditions, token.bytes(), None) {
+                Ok(hold) => self.reenter(hold.clone(), &call.terms),
+                Err(_) => Ok(self.begin(token.bytes(), &call.terms, waited_ms)),
+            };
+            self.effects.answers.push((call.connection, outcome.map_or_else(Answer::Refused, Answer::Granted)));
+        }
+    }
+
+    fn head_can_be_served(&self) -> bool {
+        self.queue.head().is_some_and(|head| head.has_blocked_call() && self.has_room_for(head.mode))
+    }
+
+    #[inline]
+    fn has_room_for(&self, mode: Mode) -> bool {
+        self.conditions.allow_grants() && self.holds.admit(mode)
+    }
+
+    fn was_released(&self, token: &[u8], fence: Option<Fence>) -> bool {
+        fence.is_some_and(|fence| self.releases.contains(self.name, token, fence))
+    }
+
+    #[inline]
+    fn begin(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Fence {
+        if !self.holds.is_empty() {
+            // The token's last hold may have ended without its turn in a slice having come.
+            self.end(token, Ending::Expired);
+        }
+        let now = self.conditions.now;
+        let fence = self.fences.next(self.conditions.now_us);
+        let cap = terms.max_hold_ms.map_or(Hold::UNCAPPED, |max_hold_ms| now + max_hold_ms);
+        let deadline = cap.min(now + terms.ttl_ms);
+        let hold = Hold { token: Token::new(token), fence, depth: 1, mode: terms.mode, granted_at: now, deadline, cap };
+        self.tie(&hold, terms.tie);
+        self.holds.insert(hold.clone());
+        self.effects.changes.push(Change::Began { hold, waited_ms });
+        fence
+    }
+
+    fn reenter(&mut self, mut hold: Hold, terms: &Terms) -> Result<Fence, Refusal> {
+        if hold.mode != Mode::EXCLUSIVE && hold.mode != terms.mode {
+            return Err(Refusal::HoldHasOtherMode);
+        }
+        let depth = terms.depth.unwrap_or(hold.depth.saturating_add(1));
+        if depth > hold.depth.max(self.conditions.max_depth) {
+            return Err(Refusal::TooDeep);
+        }
+        hold.depth = hold.depth.max(depth);
+        hold.extend(self.conditions.now + terms.ttl_ms);
+        let fence = hold.fence;
+        self.tie(&hold, terms.tie);
+        self.update(hold);
+        Ok(fence)
+    }
+
+    /// Counts as a change even if nothing differs: WAIT covers only what was replicated (8).
+    fn update(&mut self, hold: Hold) {
+        self.holds.put(hold.clone());
+        self.effects.changes.push(Change::Updated(hold));
+    }
+
+    #[inline]
+    fn end(&mut self, token: &[u8], ending: Ending) {
+        if let Some(hold) = self.holds.remove(token) {
+            self.effects.changes.push(Change::Ended(hold, ending));
+        }
+    }
+
+    #[inline]
+    fn tie(&mut self, hold: &Hold, tie: Option<Tie>) {
+        if let Some(tie) = tie {
+            self.effects.ties.push(Tied { token: hold.token.clone(), fence: hold.fence, tie });
+        }
+    }
+}

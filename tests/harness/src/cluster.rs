@@ -1,0 +1,155 @@
+use redis::Value;
+
+use crate::{Server, free_port, text, wait_until};
+
+const SLOTS: usize = 16384;
+
+/// Primaries first, then their replicas in the same order.
+pub struct Cluster {
+    pub nodes: Vec<Server>,
+}
+
+impl Cluster {
+    pub fn start(primaries: usize, with_replicas: bool, config: &str) -> Self {
+        let bus_ports: Vec<u16> = (0..primaries * (1 + usize::from(with_replicas))).map(|_| free_port()).collect();
+        let start = |bus_port| Server::with(&format!("cluster-enabled yes\ncluster-port {bus_port}\n{config}"));
+        let cluster = Self { nodes: bus_ports.iter().map(start).collect() };
+        for (index, node) in cluster.nodes.iter().enumerate() {
+            let mut conn = node.conn();
+            conn.ok(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+            if index < primaries {
+                let (first, end) = (index * SLOTS / primaries, (index + 1) * SLOTS / primaries);
+                conn.ok(&format!("CLUSTER ADDSLOTSRANGE {first} {}", end - 1));
+            }
+        }
+        for (index, node) in cluster.nodes.iter().enumerate() {
+            for (other, bus_port) in cluster.nodes.iter().zip(&bus_ports).take(index) {
+                node.conn().ok(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", other.port));
+            }
+        }
+        cluster.wait_until_settled();
+        for (primary, replica) in cluster.nodes[primaries..].iter().enumerate() {
+            replica.conn().ok(&format!("CLUSTER REPLICATE {}", cluster.id(primary)));
+            replica.catch_up_with(&cluster.nodes[primary]);
+        }
+        let replicas = cluster.nodes.len() - primaries;
+        for node in &cluster.nodes {
+            let mut conn = node.conn();
+            wait_until("the replicas are known", || conn.run("CLUSTER NODES").matches("slave ").count() == replicas);
+        }
+        cluster
+    }
+
+    /// Every node knows every other, and serves.
+    pub fn wait_until_settled(&self) {
+        for node in &self.nodes {
+            let mut conn = node.conn();
+            wait_until("the cluster is up", || {
+                let known = conn.run("CLUSTER NODES");
+                let is_sound = !known.contains("handshake") && !known.contains("fail");
+                is_sound && known.lines().count() == self.nodes.len() && conn.run("CLUSTER INFO").contains("state:ok")
+            });
+        }
+    }
+
+    pub fn urls(&self) -> Vec<String> {
+        self.nodes.iter().map(Server::url).collect()
+    }
+
+    pub fn id(&self, node: usize) -> String {
+        self.nodes[node].conn().run("CLUSTER MYID")
+    }
+
+    pub fn slot(&self, key: &str) -> i64 {
+        self.nodes[0].conn().int(&format!("CLUSTER KEYSLOT {key}"))
+    }
+
+    pub fn is_primary(&self, node: usize) -> bool {
+        self.nodes[node].conn().info("role") == "master"
+    }
+
+    /// The node that serves the key, once all agree.
+    pub fn owner(&self, key: &str) -> usize {
+        let mut owners = Vec::new();
+        wait_until("the nodes agree on an owner", || {
+            owners = self.nodes.iter().map(|node| owner_port(node, key)).collect();
+            owners.dedup();
+            matches!(owners[..], [Some(_)])
+        });
+        self.nodes.iter().position(|node| Some(node.port) == owners[0]).expect("the owner is one of ours")
+    }
+
+    pub fn replica_of(&self, primary: usize) -> usize {
+        let port = self.nodes[primary].port.to_string();
+        self.nodes.iter().position(|node| node.conn().info("master_port") == port).expect("the primary has a replica")
+    }
+
+    /// CLUSTER FAILOVER to the primary's replica, which is returned.
+    pub fn fail_over(&self, primary: usize) -> usize {
+        let replica = self.replica_of(primary);
+        self.nodes[replica].catch_up_with(&self.nodes[primary]);
+        let mut conn = self.nodes[replica].conn();
+        // An election can fail, for one when it follows another closely, and the server then waits to be asked again.
+        wait_until("the replica takes over", || {
+            conn.run("CLUSTER FAILOVER");
+            (0..600).any(|_| {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+                conn.info("role") == "master"
+            })
+        });
+        self.nodes[primary].conn().wait_for_info("role", "slave");
+        replica
+    }
+
+    /// The first step of a classic migration.
+    pub fn open_slot(&self, slot: i64, from: usize, to: usize) {
+        self.nodes[to].conn().eventually(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)), "OK");
+        self.nodes[from].conn().eventually(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)), "OK");
+    }
+
+    pub fn move_keys(&self, slot: i64, from: usize, to: usize) {
+        let mut source = self.nodes[from].conn();
+        while let Value::Array(keys) = source.value(&format!("CLUSTER GETKEYSINSLOT {slot} 1")) {
+            let Some(key) = keys.first().map(text) else { break };
+            let reply = source.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 10000", self.nodes[to].port));
+            assert!(reply == "OK" || reply == "NOKEY", "MIGRATE gave {reply}");
+        }
+    }
+
+    pub fn close_slot(&self, slot: i64, from: usize, to: usize) {
+        let assign = format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to));
+        self.nodes[to].conn().ok(&assign);
+        self.nodes[from].conn().ok(&assign);
+    }
+
+    /// Key by key, as `redis-cli --cluster reshard` does it.
+    pub fn migrate(&self, slot: i64, from: usize, to: usize) {
+        self.open_slot(slot, from, to);
+        self.move_keys(slot, from, to);
+        self.close_slot(slot, from, to);
+    }
+
+    /// Returns false, having done nothing, on a server without atomic migration.
+    pub fn migrate_atomically(&self, key: &str, to: usize) -> bool {
+        let (slot, from) = (self.slot(key), self.owner(key));
+        let (node, line) = if self.nodes[to].has_command("cluster|migration") {
+            (to, format!("CLUSTER MIGRATION IMPORT {slot} {slot}"))
+        } else if self.nodes[from].has_command("cluster|migrateslots") {
+            (from, format!("CLUSTER MIGRATESLOTS SLOTSRANGE {slot} {slot} NODE {}", self.id(to)))
+        } else {
+            return false;
+        };
+        let reply = self.nodes[node].conn().value(&line);
+        assert!(!matches!(reply, Value::ServerError(_)), "{line} gave {}", text(&reply));
+        wait_until("the slot has moved", || self.owner(key) == to);
+        true
+    }
+}
+
+fn owner_port(node: &Server, key: &str) -> Option<u16> {
+    match node.conn().value(&format!("TYPE {key}")) {
+        Value::ServerError(error) if error.code() == "MOVED" => error.details()?.rsplit(':').next()?.parse().ok(),
+        Value::ServerError(_) => None,
+        _ => Some(node.port),
+    }
+}
