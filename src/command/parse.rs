@@ -5,8 +5,8 @@ use super::table::{self, Command, Keyword};
 use super::{Error, Quoted};
 use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Terms, Tie, Token};
 
-/// The longest span that any argument or setting takes: about 31 years.
-pub const MAX_MS: Millis = 1_000_000_000_000;
+/// The longest span that any argument or setting takes: about 3,000 years, which is what lets stored fixtures outlive any test.
+pub const MAX_MS: Millis = 100_000_000_000_000;
 const MAX_KEEP_PLACE_MS: Millis = 60_000;
 const MAX_DEPTH: i64 = i32::MAX as i64;
 

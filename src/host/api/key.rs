@@ -53,8 +53,11 @@ impl Key {
     }
 
     pub fn expiry(&self) -> Option<Millis> {
-        // SAFETY: see `Key`; this call does not accept null.
-        (!self.handle.is_null()).then(|| unsafe { call!(RedisModule_GetAbsExpire(self.handle)) }).filter(|at| *at >= 0)
+        // SAFETY: see `Key`. Asking a missing key for its expiry crashes Redis 8.8.
+        unsafe {
+            let is_missing = call!(RedisModule_KeyType(self.handle)) as isize == raw::REDISMODULE_KEYTYPE_EMPTY;
+            (!is_missing).then(|| call!(RedisModule_GetAbsExpire(self.handle))).filter(|at| *at >= 0)
+        }
     }
 
     /// Makes the key match the holds, which are in it already or are `fresh`: gone if there are none, and otherwise

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::slice;
 
-use super::{Context, Str, c_string, call};
+use super::{Context, Str, c_string, call, raw};
 use crate::command::guarded::Keys;
 
 /// Whether the server would let a client write a key now.
@@ -21,20 +21,26 @@ impl Context {
     /// Asks by a write that never changes anything, under a script's checks (S). A read would pass on a node that is cut
     /// off but has `cluster-allow-reads-when-down`.
     pub fn slot_of(self, key: Str) -> Slot {
-        let (command, format) = (c"PEXPIREAT".as_ptr(), c"sccS".as_ptr());
-        // SAFETY: the arguments match the format, and a reply is freed once.
-        unsafe {
+        // Errors must come as replies (E): without that, a refusal crashes Valkey 9.1.
+        let (command, format) = (c"PEXPIREAT".as_ptr(), c"sccSE".as_ptr());
+        // SAFETY: the arguments match the format, a null reply has the type "unknown", and a reply is freed once.
+        let (reply_type, cause) = unsafe {
             let reply =
                 call!(RedisModule_Call(self.as_ptr(), command, format, key.as_ptr(), c"0".as_ptr(), c"GT".as_ptr()));
+            let cause = io::Error::last_os_error().kind();
+            let reply_type = call!(RedisModule_CallReplyType(reply));
             if !reply.is_null() {
                 call!(RedisModule_FreeCallReply(reply));
-                return Slot::Served;
             }
-        }
-        match io::Error::last_os_error().kind() {
-            ErrorKind::NetworkDown | ErrorKind::ReadOnlyFilesystem => Slot::ClusterDown,
+            (reply_type as isize, cause)
+        };
+        match cause {
+            _ if reply_type == raw::REDISMODULE_REPLY_INTEGER => Slot::Served,
             ErrorKind::NotSeekable => Slot::WritesRefused,
-            _ => Slot::Elsewhere,
+            ErrorKind::PermissionDenied => Slot::Elsewhere,
+            _ if self.flags().is_cluster() => Slot::ClusterDown,
+            // `rename-command` has taken PEXPIREAT away, which only a cluster cannot do without.
+            _ => Slot::Served,
         }
     }
 

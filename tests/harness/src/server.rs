@@ -75,8 +75,6 @@ impl Server {
     pub fn catch_up_with(&self, primary: &Self) {
         let (mut primary, mut replica) = (primary.conn(), self.conn());
         replica.wait_for_info("master_link_status", "up");
-        // Something to wait for, which leaves no key behind.
-        primary.int("SPUBLISH harness sync");
         let offset = primary.info_int("master_repl_offset");
         wait_until("the replica catches up", || replica.info_int("slave_repl_offset") >= offset);
         let online = format!("port={},state=online", self.port);
@@ -121,6 +119,13 @@ impl Server {
     pub fn log(&self) -> String {
         let read = |name| String::from_utf8_lossy(&fs::read(self.dir().join(name)).unwrap_or_default()).into_owned();
         read("stderr.log") + &read("server.log")
+    }
+
+    /// Empties the log, for a test that provokes what would otherwise fail it on drop.
+    pub fn take_log(&mut self) -> String {
+        let log = self.log();
+        fs::write(self.dir().join("server.log"), "").expect("a writable directory");
+        log
     }
 
     /// Major and minor. Valkey reports the Redis version that it forked from.
