@@ -1,0 +1,138 @@
+// A reentrant lock for ioredis. Run it to handle each line of input under a lock.
+"use strict";
+
+const { randomUUID } = require("node:crypto");
+const { createInterface } = require("node:readline");
+const { setTimeout: sleep } = require("node:timers/promises");
+const { Redis } = require("ioredis");
+
+const POLL_MS = 50;
+// Outlasts a late poll or a reconnection. A waiter that dies can idle the lock this long.
+const KEEPPLACE_MS = 2000;
+
+/** The hold has ended, and someone else may have had the lock since. */
+class LockLostError extends Error {}
+
+/** One owner of one lock. Concurrent tasks share the client, but never a Lock. */
+class Lock {
+  token = "";
+  fence = 0;
+  depth = 0;
+
+  /**
+   * @param {import("ioredis").Redis | import("ioredis").Cluster} client
+   * @param {string} key The whole name: ioredis does not add its keyPrefix.
+   * @param {number} ttlMs
+   */
+  constructor(client, key, ttlMs) {
+    this.client = client;
+    this.key = key;
+    this.ttlMs = ttlMs;
+  }
+
+  /** @returns {Promise<boolean>} */
+  async acquire(waitMs = 0) {
+    if (this.depth > 0) {
+      await this.#call("LOCK.ACQUIRE", this.ttlMs, "DEPTH", this.depth + 1);
+      this.depth += 1;
+      return true;
+    }
+
+    this.token = randomUUID();
+    let fence = null;
+    try {
+      fence = await this.#poll(waitMs);
+    } finally {
+      // Gives up the place, and any grant whose reply never came. If this fails too, both run out by themselves.
+      if (fence === null) await this.#call("LOCK.CANCEL").catch(() => {});
+    }
+    if (fence === null) return false;
+    this.fence = fence;
+    this.depth = 1;
+    return true;
+  }
+
+  /** @returns {Promise<void>} */
+  async renew() {
+    this.#requireHold();
+    await this.#call("LOCK.RENEW", this.ttlMs, "FENCE", this.fence);
+  }
+
+  /** @returns {Promise<void>} */
+  async release() {
+    this.#requireHold();
+    // Counted first, so that the next release makes up for one that fails.
+    this.depth -= 1;
+    await this.#call("LOCK.RELEASE", "DEPTH", this.depth, "FENCE", this.fence);
+  }
+
+  /**
+   * @template T
+   * @param {number} waitMs
+   * @param {(fence: number) => Promise<T>} work
+   * @returns {Promise<T>}
+   */
+  async hold(waitMs, work) {
+    if (!(await this.acquire(waitMs))) throw new Error(`${this.key} is busy`);
+    try {
+      return await work(this.fence);
+    } finally {
+      await this.release();
+    }
+  }
+
+  /**
+   * BLOCK would stall every command on the client's one socket, the holder's RELEASE included.
+   * @param {number} waitMs
+   * @returns {Promise<number | null>}
+   */
+  async #poll(waitMs) {
+    const deadline = performance.now() + waitMs;
+    for (;;) {
+      const fence = await this.#call("LOCK.ACQUIRE", this.ttlMs, "DEPTH", 1, "KEEPPLACE", KEEPPLACE_MS);
+      const leftMs = deadline - performance.now();
+      if (fence !== null || leftMs <= 0) return fence;
+      await sleep(Math.min(leftMs, POLL_MS));
+    }
+  }
+
+  #requireHold() {
+    if (this.depth === 0) throw new Error(`${this.key} was not acquired`);
+  }
+
+  /**
+   * @param {string} command
+   * @param {...(string | number)} args
+   * @returns {Promise<number | null>}
+   */
+  async #call(command, ...args) {
+    try {
+      return await this.client.call(command, this.key, this.token, ...args);
+    } catch (error) {
+      if (!error.message.startsWith("NOTHELD")) throw error;
+      throw new LockLostError(`lost ${this.key}: ${error.message}`, { cause: error });
+    }
+  }
+}
+
+async function main() {
+  const client = new Redis({ host: "127.0.0.1", port: Number(process.env.REDIS_PORT ?? 6400) });
+  const lock = new Lock(client, "report", 30_000);
+  try {
+    await lock.hold(10_000, async (fence) => {
+      for await (const line of createInterface({ input: process.stdin })) {
+        await lock.renew();
+        console.log(`${line}: done under fence ${fence}`);
+      }
+    });
+  } catch (error) {
+    console.error(error.message);
+    process.exitCode = 1;
+  } finally {
+    client.disconnect();
+    process.stdin.destroy();
+  }
+}
+
+module.exports = { Lock, LockLostError };
+if (require.main === module) main();
