@@ -1,0 +1,35 @@
+// Runs one call of the example per line of input, without waiting for the call before.
+"use strict";
+
+const { createInterface } = require("node:readline");
+const { Cluster, Redis } = require("ioredis");
+const { Lock, LockLostError } = require("../../../docs/examples/locks.js");
+
+const host = "127.0.0.1";
+const port = Number(process.env.REDIS_PORT);
+const client = {
+  default: () => new Redis({ host, port }),
+  prefix: () => new Redis({ host, port, keyPrefix: "app:" }),
+  cluster: () =>
+    new Cluster([{ host, port: Number(process.env.SEED_PORT) }], {
+      natMap: { [`${host}:${process.env.OWNER_PORT}`]: { host, port } },
+    }),
+}[process.argv[2]]();
+const lock = new Lock(client, "report", 300_000);
+
+const calls = {
+  acquire: async (waitMs) => ((await lock.acquire(Number(waitMs))) ? "ok" : "busy"),
+  renew: () => lock.renew().then(() => "ok"),
+  release: () => lock.release().then(() => "ok"),
+  token: async () => lock.token,
+  fence: async () => lock.fence,
+  ping: () => client.ping(),
+};
+createInterface({ input: process.stdin })
+  .on("line", (line) => {
+    const [name, ...args] = line.split(" ");
+    calls[name](...args)
+      .catch((error) => (error instanceof LockLostError ? "lost" : `failed ${error.message}`))
+      .then((answer) => console.log(String(answer)));
+  })
+  .on("close", () => client.disconnect());
