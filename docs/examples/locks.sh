@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A reentrant lock for a shell script, one lock at a time. Source it, or run it to handle each line of input under a lock.
+# A reentrant lock for bash, one lock at a time. Source it, or run it to handle each line of input under a lock.
 # Each function returns 0, or else: 1 the lock is busy, 2 the hold is lost, 3 any other failure.
 
 lock_key='' lock_ttl_ms='' lock_token='' lock_fence='' lock_depth=0
