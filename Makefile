@@ -1,10 +1,11 @@
 PORT ?= 6400
+DURATION ?= 60
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 MODULE := $(TARGET)/release/libredis_lock.$(if $(filter Darwin,$(shell uname)),dylib,so)
 WITH_MODULE := LOCK_MODULE="$(MODULE)"
 
-.PHONY: build module-path server run test lint demo
+.PHONY: build module-path server run test lint demo chaos bench
 
 build:
 	@.ci/need build
@@ -33,3 +34,11 @@ lint:
 
 demo: build server
 	$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
+
+chaos: build server
+	$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
+		$(if $(SEED),--seed $(SEED)) $(if $(SETUP),--setup $(SETUP))
+
+# 4096 clients need more files than most shells allow.
+bench: build server
+	ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)

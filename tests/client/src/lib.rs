@@ -25,6 +25,7 @@ mod lock;
 mod node;
 mod options;
 mod redlock;
+mod sentinel;
 mod source;
 mod validity;
 mod watchdog;
@@ -37,5 +38,6 @@ pub use options::{Lease, Options};
 /// The version of `redis` whose types this API takes.
 pub use redis;
 pub use redlock::{Redlock, RedlockGuard};
-pub use source::{Link, Sentinel, Source};
+pub use sentinel::Sentinel;
+pub use source::{Link, Source};
 pub use validity::Validity;

@@ -1,13 +1,11 @@
 //! Where connections come from: one server, Sentinel or Cluster.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use redis::cluster::{ClusterClient, ClusterConfig, ClusterConnection};
-use redis::sentinel::SentinelClient;
 use redis::{Connection, ConnectionLike, RedisResult};
 
-/// Makes connections to the primary. Implemented for `redis::Client`, `ClusterClient` and [`Sentinel`].
+/// Makes connections to the primary. Implemented for `redis::Client`, `ClusterClient` and [`Sentinel`](crate::Sentinel).
 pub trait Source: Send + Sync + 'static {
     /// Opens a new connection.
     fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>>;
@@ -41,21 +39,5 @@ impl Source for ClusterClient {
     fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
         let config = ClusterConfig::new().set_connection_timeout(timeout).set_response_timeout(timeout);
         Ok(Box::new(self.get_connection_with_config(config)?))
-    }
-}
-
-/// Asks the Sentinels for the primary each time it connects.
-pub struct Sentinel(Mutex<SentinelClient>);
-
-impl From<SentinelClient> for Sentinel {
-    fn from(client: SentinelClient) -> Self {
-        Self(Mutex::new(client))
-    }
-}
-
-impl Source for Sentinel {
-    fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
-        let primary = self.0.lock().unwrap_or_else(PoisonError::into_inner).get_client()?;
-        primary.connect(timeout)
     }
 }

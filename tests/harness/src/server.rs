@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, thread};
 
+use redis::InfoDict;
 use tempfile::TempDir;
 
 use crate::{Conn, Process, module_path, server_binary, text, wait_until};
@@ -73,12 +74,21 @@ impl Server {
     }
 
     pub fn catch_up_with(&self, primary: &Self) {
-        let (mut primary, mut replica) = (primary.conn(), self.conn());
-        replica.wait_for_info("master_link_status", "up");
-        let offset = primary.info_int("master_repl_offset");
-        wait_until("the replica catches up", || replica.info_int("slave_repl_offset") >= offset);
-        let online = format!("port={},state=online", self.port);
-        wait_until("the replica is online", || primary.run("INFO replication").contains(&online));
+        let offset = |server: &Self, field| server.replication_info().get::<u64>(field);
+        let follows = format!("port={},state=online", self.port);
+        wait_until("the replica is online", || {
+            let is_up =
+                self.replication_info().get::<String>("master_link_status").is_some_and(|status| status == "up");
+            is_up && primary.replication_info().values().any(|value| text(value).contains(&follows))
+        });
+        let goal = offset(primary, "master_repl_offset");
+        wait_until("the replica catches up", || offset(self, "slave_repl_offset") >= goal);
+    }
+
+    /// On a new connection each time, because Sentinel cuts them all when it changes a server's role.
+    fn replication_info(&self) -> InfoDict {
+        let ask = || redis::cmd("INFO").arg("replication").query(&mut Conn::open(&self.url())?.0);
+        ask().or_else(|_| ask()).expect("the server answers INFO")
     }
 
     /// `kill -9` if it runs, and a new start from the same files.

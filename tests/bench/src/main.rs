@@ -1,0 +1,97 @@
+//! The lock beside its alternatives. docs/performance.md explains the method.
+
+mod chart;
+mod contended;
+mod contender;
+mod libraries;
+mod results;
+mod scale;
+mod targets;
+mod uncontended;
+mod wire;
+
+use std::fs;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use lock_harness::{Server, project_root};
+
+use results::Results;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Uncontended,
+    Contended,
+    Libraries,
+    Scale,
+}
+
+#[derive(Parser)]
+struct Arguments {
+    /// Each contender runs once per round, in turn.
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// One round at a twentieth of the size. It shows that the benchmark works; its figures mean nothing.
+    #[arg(long)]
+    quick: bool,
+    /// The default is all of them.
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub rounds: usize,
+    divisor: usize,
+}
+
+impl Effort {
+    pub fn count(self, full: usize) -> usize {
+        full / self.divisor
+    }
+
+    pub fn millis(self, full: usize) -> Duration {
+        Duration::from_millis(self.count(full) as u64)
+    }
+}
+
+fn main() -> std::io::Result<()> {
+    let Arguments { rounds, quick, parts } = Arguments::parse();
+    let effort = if quick { Effort { rounds: 1, divisor: 20 } } else { Effort { rounds: rounds.max(1), divisor: 1 } };
+    let server = server_name();
+    let mut results = Results::default();
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        match part {
+            Part::Uncontended => uncontended::run(effort, &mut results),
+            Part::Contended => contended::run(effort, &mut results),
+            Part::Libraries => libraries::run(effort, &mut results),
+            Part::Scale => scale::run(effort, &mut results),
+        }
+    }
+
+    let targets = targets::evaluate(&results);
+    let report = format!(
+        "# {server}\n\nMedian of {} rounds (least to most).\n\n{}\n{}",
+        effort.rounds,
+        targets::table(&targets),
+        results.tables()
+    );
+    let json =
+        serde_json::json!({ "server": server, "targets": targets::json(&targets), "measurements": results.json() });
+    let dir = project_root().join("target/bench");
+    let stem = server.to_lowercase().replace(' ', "-");
+    fs::create_dir_all(&dir)?;
+    fs::write(dir.join(format!("{stem}.md")), &report)?;
+    fs::write(dir.join(format!("{stem}.json")), serde_json::to_string_pretty(&json)?)?;
+    fs::write(dir.join(format!("{stem}.svg")), chart::draw(&server, &results))?;
+    println!("{report}\nThe table, the JSON and the chart are in target/bench/{stem}.*");
+    Ok(())
+}
+
+fn server_name() -> String {
+    let server = Server::start();
+    let mut conn = server.conn();
+    match conn.info("valkey_version") {
+        version if version.is_empty() => format!("Redis {}", conn.info("redis_version")),
+        version => format!("Valkey {version}"),
+    }
+}

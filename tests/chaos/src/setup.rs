@@ -1,0 +1,90 @@
+//! The set-ups, and what docs/safety.md promises for each.
+
+use std::time::Duration;
+
+use lock_harness::{Cluster, Proxy, Sentinels, Server};
+
+use crate::nemesis::Fault;
+
+pub const LEASE: Duration = Duration::from_millis(600);
+/// In different slots.
+pub const KEYS: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Setup {
+    Single,
+    SentinelGrace,
+    SentinelWait,
+    Cluster,
+    ClusterGrace,
+    Redlock,
+}
+
+pub enum Topology {
+    /// Each behind a proxy.
+    Independent(Vec<(Server, Proxy)>),
+    Sentinels(Sentinels),
+    Cluster(Cluster),
+}
+
+impl Setup {
+    /// The faults that it must survive, beside stopped and killed clients.
+    pub fn faults(self) -> &'static [Fault] {
+        use Fault::*;
+        match self {
+            Self::Single => &[Crash, DropReplies, FreezeServer, CutConnections, PauseWrites, BlackHole],
+            Self::SentinelGrace => &[LosePrimary, PlannedFailover, CutConnections],
+            Self::SentinelWait => &[LosePrimary, FreezePrimaryUntilReplaced, PlannedFailover, CutConnections],
+            Self::Cluster => &[Reshard, PlannedFailover, FreezeServer, CutConnections, PauseWrites],
+            Self::ClusterGrace => &[LosePrimary, Reshard, CutConnections],
+            Self::Redlock => &[Crash, FreezeServer, DropReplies, BlackHole, CutConnections],
+        }
+    }
+
+    /// Whether every acknowledged write outlives those faults.
+    pub fn keeps_every_write(self) -> bool {
+        matches!(self, Self::Single | Self::Cluster)
+    }
+
+    pub fn start(self) -> Topology {
+        let durable = "appendonly yes\nappendfsync always";
+        let grace = format!("lock.grace-ms {}", LEASE.as_millis());
+        let proxied = |count| {
+            let with_proxy = |server: Server| (Proxy::to(server.port), server);
+            Topology::Independent(
+                (0..count).map(|_| with_proxy(Server::with(durable))).map(|(proxy, server)| (server, proxy)).collect(),
+            )
+        };
+        match self {
+            Self::Single => proxied(1),
+            Self::Redlock => proxied(3),
+            Self::SentinelGrace => Topology::Sentinels(Sentinels::start(&format!("{grace}\nmin-replicas-to-write 1"))),
+            Self::SentinelWait => Topology::Sentinels(Sentinels::start(durable)),
+            Self::Cluster => Topology::Cluster(Cluster::start(3, true, "cluster-allow-replica-migration no")),
+            Self::ClusterGrace => {
+                let config = format!(
+                    "{grace}\ncluster-node-timeout 2000\ncluster-replica-validity-factor 0\ncluster-allow-replica-migration no"
+                );
+                Topology::Cluster(Cluster::start(3, true, &config))
+            }
+        }
+    }
+}
+
+impl Topology {
+    pub fn urls(&self) -> Vec<String> {
+        match self {
+            Self::Independent(nodes) => nodes.iter().map(|(_, proxy)| proxy.url()).collect(),
+            Self::Sentinels(sentinels) => sentinels.urls(),
+            Self::Cluster(cluster) => cluster.urls(),
+        }
+    }
+
+    pub fn servers(&mut self) -> Vec<&mut Server> {
+        match self {
+            Self::Independent(nodes) => nodes.iter_mut().map(|(server, _)| server).collect(),
+            Self::Sentinels(sentinels) => sentinels.servers.iter_mut().collect(),
+            Self::Cluster(cluster) => cluster.nodes.iter_mut().collect(),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+
+use lock_harness::{PATIENCE, Server};
+use redis_lock_client::{Error, Options, Redlock};
+
+use crate::{LONG, ms, renewed};
+
+fn three() -> [Server; 3] {
+    [(); 3].map(|()| Server::start())
+}
+
+fn over(servers: &[Server], options: Options) -> Redlock {
+    Redlock::new(servers.iter().map(Server::client), options)
+}
+
+fn contend(servers: &[Server], options: Options) {
+    let is_inside = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let redlock = over(servers, options);
+                for _ in 0..15 {
+                    let guard = redlock.lock("k").unwrap();
+                    assert!(!is_inside.swap(true, SeqCst), "two holders");
+                    thread::sleep(ms(1));
+                    is_inside.store(false, SeqCst);
+                    guard.release().unwrap();
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn rivals_take_turns_and_leave_nothing() {
+    let servers = three();
+    contend(&servers, Options::default());
+    servers.iter().for_each(|server| server.conn().eventually("DBSIZE", "0"));
+}
+
+#[test]
+fn a_minority_is_given_back_and_a_majority_wins() {
+    let servers = three();
+    let redlock = over(&servers, Options::default().lease(LONG));
+    servers[..2].iter().for_each(|server| _ = server.conn().int("LOCK.ACQUIRE k rival 600000"));
+    assert!(redlock.try_lock("k").unwrap().is_none());
+    servers[2].conn().wait_for_info("lock_released_total", 1);
+    servers[0].conn().expect("DEL k", "1");
+    assert!(redlock.try_lock_for("k", PATIENCE, LONG).unwrap().is_some());
+}
+
+#[test]
+fn one_dead_node_does_not_stop_it() {
+    let mut servers = three();
+    servers[0].process.kill();
+    contend(&servers, Options::default());
+}
+
+#[test]
+fn one_frozen_node_does_not_stall_it() {
+    let servers = three();
+    servers[0].process.freeze();
+    // Were the frozen node waited for even once, no lease would be left.
+    contend(&servers, renewed(30_000).timeout(PATIENCE));
+}
+
+#[test]
+fn renewal_needs_a_majority_and_no_more() {
+    let mut servers = three();
+    let redlock = over(&servers, renewed(1200).retry_for(ms(50)));
+    let guard = redlock.lock("k").unwrap();
+    servers.iter().for_each(|server| server.conn().eventually("DBSIZE", "1"));
+    servers[0].process.freeze();
+    assert!(!guard.validity().wait_for_end(ms(2500)));
+    servers[1].process.kill();
+    assert!(guard.validity().wait_for_end(PATIENCE));
+    servers[0].process.kill();
+    assert!(matches!(redlock.lock("other"), Err(Error::NoMajority(_))));
+}
+
+#[test]
+fn a_majority_that_comes_after_the_lease_does_not_count() {
+    let servers = three();
+    let redlock = over(&servers, renewed(100).timeout(PATIENCE));
+    servers.iter().for_each(|server| server.conn().ok("CLIENT PAUSE 1000 WRITE"));
+    assert!(redlock.try_lock("k").unwrap().is_none());
+}
