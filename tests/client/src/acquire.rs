@@ -76,7 +76,7 @@ impl Request<'_> {
                 Ok(None) => return Ok(None),
                 Err(error) if error.is_try_again() && !has_time => return Err(error),
                 Err(error) if error.is_try_again() => {
-                    backoff = Backoff::default();
+                    backoff.note_answer();
                     backoff.pause();
                 }
                 Err(Error::Unavailable(_)) if backoff.failing_for() < self.node.options.retry_for => backoff.pause(),

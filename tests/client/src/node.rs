@@ -98,6 +98,11 @@ impl Backoff {
         self.first_failure.get_or_insert_with(Instant::now).elapsed()
     }
 
+    /// The server is there, though it has to be asked again.
+    pub fn note_answer(&mut self) {
+        self.first_failure = None;
+    }
+
     pub fn pause(&mut self) {
         self.ceiling_us = (self.ceiling_us * 2).clamp(1_000, 100_000);
         thread::sleep(Duration::from_micros(fastrand::u64(self.ceiling_us / 4..self.ceiling_us)));

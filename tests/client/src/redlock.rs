@@ -29,15 +29,20 @@ pub struct Redlock {
 
 struct Ballot {
     command: Cmd,
+    motion: Motion,
     stale_at: Instant,
     votes: Sender<Result<bool>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Patience {
-    /// Losing a vote for the lock is harmless, so a frozen node is not waited for.
-    Brief,
-    Full,
+enum Motion {
+    /// Losing this vote is harmless, so once a majority has answered, the rest get only this much longer.
+    Acquire {
+        straggler: Duration,
+    },
+    Renew,
+    /// Sent however late, because an acquire that timed out may still have run.
+    Leave,
 }
 
 impl Redlock {
@@ -70,7 +75,8 @@ impl Redlock {
         let started = Instant::now();
         let (mut backoff, mut answered_at) = (Backoff::default(), started);
         loop {
-            let outcome = self.attempt(key.as_ref(), lease);
+            // Growing, in case the deciding node is merely far away.
+            let outcome = self.attempt(key.as_ref(), lease, STRAGGLER + started.elapsed() / 20);
             match outcome {
                 _ if started.elapsed() >= wait => return outcome,
                 Ok(None) => answered_at = Instant::now(),
@@ -81,14 +87,16 @@ impl Redlock {
         }
     }
 
-    fn attempt(&self, key: &[u8], lease: Lease) -> Result<Option<RedlockGuard>> {
+    fn attempt(&self, key: &[u8], lease: Lease, straggler: Duration) -> Result<Option<RedlockGuard>> {
         let claim = Claim { redlock: self.clone(), key: key.into(), token: uuid::Uuid::new_v4().to_string() };
         let sent_at = Instant::now();
-        let won =
-            self.vote(claim.command("LOCK.ACQUIRE").arg(millis(lease.duration())).arg("DEPTH").arg(1), Patience::Brief);
+        let won = self.vote(
+            claim.command("LOCK.ACQUIRE").arg(millis(lease.duration())).arg("DEPTH").arg(1),
+            Motion::Acquire { straggler },
+        );
         let validity = won.map(|won| won.then(|| Validity::new(sent_at, lease.duration())).filter(Validity::is_valid));
         let Ok(Some(validity)) = validity else {
-            drop(self.send_to_all(&claim.command("LOCK.CANCEL")));
+            drop(self.send_to_all(&claim.command("LOCK.CANCEL"), Motion::Leave));
             return validity.map(|_| None);
         };
         let watch = matches!(lease, Lease::Renewed(_)).then(|| {
@@ -98,19 +106,19 @@ impl Redlock {
         Ok(Some(RedlockGuard { claim: Some(claim), validity, watch }))
     }
 
-    fn send_to_all(&self, command: &Cmd) -> mpsc::Receiver<Result<bool>> {
+    fn send_to_all(&self, command: &Cmd, motion: Motion) -> mpsc::Receiver<Result<bool>> {
         let (votes, tally) = mpsc::channel();
         let stale_at = Instant::now() + self.options.timeout;
         for node in self.nodes.iter() {
             // A full backlog is a missing vote.
-            let _ = node.try_send(Ballot { command: command.clone(), stale_at, votes: votes.clone() });
+            let _ = node.try_send(Ballot { command: command.clone(), motion, stale_at, votes: votes.clone() });
         }
         tally
     }
 
     /// Returns as soon as the result is certain.
-    fn vote(&self, command: &Cmd, patience: Patience) -> Result<bool> {
-        let (started, tally) = (Instant::now(), self.send_to_all(command));
+    fn vote(&self, command: &Cmd, motion: Motion) -> Result<bool> {
+        let (started, tally) = (Instant::now(), self.send_to_all(command, motion));
         let majority = self.nodes.len() / 2 + 1;
         let (mut ayes, mut noes, mut failure, mut limit) = (0, 0, None, self.options.timeout);
         while let Ok(vote) = tally.recv_timeout(limit.saturating_sub(started.elapsed())) {
@@ -122,11 +130,14 @@ impl Redlock {
             if ayes >= majority || noes + majority > self.nodes.len() {
                 return Ok(ayes >= majority);
             }
-            if patience == Patience::Brief && ayes + noes == majority {
-                limit = limit.min(started.elapsed() * 2 + STRAGGLER);
+            if let Motion::Acquire { straggler } = motion
+                && ayes + noes == majority
+            {
+                limit = limit.min(started.elapsed() * 2 + straggler);
             }
         }
-        if patience == Patience::Brief && ayes + noes >= majority { Ok(false) } else { Err(Error::NoMajority(failure)) }
+        let is_split = matches!(motion, Motion::Acquire { .. }) && ayes + noes >= majority;
+        if is_split { Ok(false) } else { Err(Error::NoMajority(failure)) }
     }
 }
 
@@ -135,10 +146,15 @@ fn cast(node: &Node, ballot: Ballot) {
         Err(Error::Lost) => Ok(false),
         reply => reply.map(|reply| reply.is_some()),
     };
-    if Instant::now() < ballot.stale_at {
+    let is_leaving = ballot.motion == Motion::Leave;
+    if is_leaving || Instant::now() < ballot.stale_at {
         let vote = match send() {
             // The pooled connection may just have been old.
-            Err(Error::Unavailable(_)) if Instant::now() < ballot.stale_at => send(),
+            Err(error @ Error::Unavailable(_)) if Instant::now() < ballot.stale_at => match send() {
+                // The first release may have run, so this says nothing about the hold.
+                Ok(false) if is_leaving => Err(error),
+                vote => vote,
+            },
             vote => vote,
         };
         // The vote may be over.
@@ -159,12 +175,12 @@ impl Claim {
         cmd(name).arg(&*self.key).arg(&self.token).clone()
     }
 
-    fn confirmed_by_majority(&self, command: &Cmd) -> Result<()> {
-        self.redlock.vote(command, Patience::Full)?.then_some(()).ok_or(Error::Lost)
+    fn confirmed_by_majority(&self, command: &Cmd, motion: Motion) -> Result<()> {
+        self.redlock.vote(command, motion)?.then_some(()).ok_or(Error::Lost)
     }
 
     fn renew(&self, lease: Duration) -> Result<()> {
-        self.confirmed_by_majority(self.command("LOCK.RENEW").arg(millis(lease)))
+        self.confirmed_by_majority(self.command("LOCK.RENEW").arg(millis(lease)), Motion::Renew)
     }
 }
 
@@ -209,7 +225,7 @@ impl RedlockGuard {
         self.watch = None;
         self.validity.end();
         let Some(claim) = self.claim.take() else { return Ok(()) };
-        claim.confirmed_by_majority(claim.command("LOCK.RELEASE").arg("DEPTH").arg(0))
+        claim.confirmed_by_majority(claim.command("LOCK.RELEASE").arg("DEPTH").arg(0), Motion::Leave)
     }
 }
 

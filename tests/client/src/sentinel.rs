@@ -38,7 +38,15 @@ impl Source for Sentinel {
             let (service, primary, answers) = (self.service.clone(), self.primary.clone(), answers.clone());
             let mut search =
                 SentinelClient::build(vec![sentinel.clone()], service, primary, SentinelServerType::Master)?;
-            thread::spawn(move || drop(answers.send(search.get_client())));
+            let direct = redis::Client::open(sentinel.clone())?;
+            // Only a Sentinel that answers in time is searched, so that a frozen one does not collect threads.
+            let mut ask = move || {
+                let mut link = direct.connect(timeout)?;
+                link.set_timeout(timeout)?;
+                redis::cmd("PING").exec(&mut *link)?;
+                search.get_client()
+            };
+            thread::Builder::new().spawn(move || drop(answers.send(ask())))?;
         }
         drop(answers);
         let mut failure = io::Error::new(io::ErrorKind::TimedOut, "no Sentinel named a primary").into();

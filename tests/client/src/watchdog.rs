@@ -14,6 +14,11 @@ use crate::{Error, Result, Validity};
 /// The timekeeper ends after this long with nothing to watch.
 const IDLE: Duration = Duration::from_secs(5);
 
+/// More renewals than this wait their turn, so that many guards do not become as many threads and connections.
+const MAX_RUNNING: usize = 64;
+/// How soon a renewal that could not be started is tried again.
+const DELAY: Duration = Duration::from_millis(2);
+
 struct Job {
     lease: Duration,
     validity: Validity,
@@ -25,6 +30,7 @@ struct Schedule {
     /// Each job, and when it is due unless it is running.
     jobs: BTreeMap<u64, (Arc<Job>, Option<Instant>)>,
     last_id: u64,
+    running: usize,
     /// When the timekeeper next looks, if there is one.
     wakes_at: Option<Instant>,
 }
@@ -63,7 +69,9 @@ impl Watchdog {
         match schedule.wakes_at {
             Some(wakes_at) if wakes_at <= due => return,
             Some(_) => self.0.1.notify_one(),
-            None => self.spawn(Self::keep_time),
+            // Without a thread the guard still signals its loss in time, and the next guard tries again.
+            None if !self.spawn(Self::keep_time) => return,
+            None => {}
         }
         schedule.wakes_at = Some(due);
     }
@@ -73,11 +81,16 @@ impl Watchdog {
         let mut was_idle = false;
         while !(was_idle && schedule.jobs.is_empty()) {
             let now = Instant::now();
-            for (&id, (job, due)) in &mut schedule.jobs {
-                if due.take_if(|due| *due <= now).is_some() {
-                    let job = job.clone();
-                    self.spawn(move |watchdog| watchdog.renew(id, &job));
-                }
+            let Schedule { jobs, running, .. } = &mut *schedule;
+            for (&id, (job, due)) in jobs.iter_mut().filter(|(_, (_, due))| due.is_some_and(|due| due <= now)) {
+                let job = job.clone();
+                let is_started = *running < MAX_RUNNING
+                    && self.spawn(move |watchdog| {
+                        watchdog.renew(id, &job);
+                        watchdog.schedule().running -= 1;
+                    });
+                *running += usize::from(is_started);
+                *due = (!is_started).then_some(now + DELAY);
             }
             was_idle = schedule.jobs.is_empty();
             let wakes_at = schedule.jobs.values().filter_map(|(_, due)| *due).min().unwrap_or(now + IDLE);
@@ -101,9 +114,9 @@ impl Watchdog {
         }
     }
 
-    fn spawn(&self, work: impl FnOnce(Self) + Send + 'static) {
+    fn spawn(&self, work: impl FnOnce(Self) + Send + 'static) -> bool {
         let watchdog = self.clone();
-        thread::spawn(move || work(watchdog));
+        thread::Builder::new().spawn(move || work(watchdog)).is_ok()
     }
 
     fn schedule(&self) -> MutexGuard<'_, Schedule> {
