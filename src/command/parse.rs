@@ -102,6 +102,11 @@ pub fn whole_number(digits: &[u8]) -> Option<i64> {
     digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0')))
 }
 
+/// `word` is capital letters only, so clearing one bit folds the case.
+fn is_word(typed: &[u8], word: &str) -> bool {
+    typed.len() == word.len() && typed.iter().zip(word.bytes()).all(|(typed, letter)| typed & !0x20 == letter)
+}
+
 /// What a number is called in an error, and its least and greatest value.
 type Range = (&'static str, i64, i64);
 
@@ -139,11 +144,11 @@ struct Options {
 }
 
 impl Options {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(mut args: impl Arguments<'a>, command: &Command) -> Result<Self, Error> {
         let mut options = Self::default();
         while let Some(typed) = args.next() {
-            let matches = |keyword: &&Keyword| keyword.word().as_bytes().eq_ignore_ascii_case(typed);
+            let matches = |keyword: &&Keyword| is_word(typed, keyword.word());
             let keyword = *command.keywords.iter().find(matches).ok_or_else(|| unknown_option(typed, command))?;
             let word = keyword.word();
             if options.has(keyword) {
@@ -187,7 +192,7 @@ impl Options {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
     match keyword {
         Keyword::Depth => Some((COUNT, i64::from(command.verb == table::Verb::Acquire), MAX_DEPTH)),

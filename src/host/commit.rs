@@ -7,7 +7,7 @@ use super::state::{Engine, Module};
 use crate::lock::{Change, Conditions, Ending, Holds, Lock, Millis, Name, Obstacle, format};
 
 /// Bounds one replicated command when a whole value is written.
-pub const HOLDS_PER_COMMAND: usize = 256;
+const HOLDS_PER_COMMAND: usize = 256;
 
 /// A queue is looked at this often for what no callback reports, such as EXPIRE or a slot's new owner.
 const RECHECK_MS: Millis = 1000;
@@ -19,6 +19,8 @@ const STRING_POLL_MS: Millis = 5;
 pub struct Subject<'a> {
     pub name: Name<'a>,
     pub key: Str<'a>,
+    /// The step is a client's LOCK.RELEASE.
+    pub is_release: bool,
 }
 
 /// Takes one step on a lock. The caller has made sure that this server may write the key.
@@ -36,13 +38,14 @@ pub fn step<T>(
 
     let Engine { registry, releases, effects, payload, .. } = engine;
     effects.clear();
+    let evicted = if registry.evicted.is_empty() { None } else { registry.evicted.take(subject.name) };
     let entry = registry.lend(subject.name);
     let key_expiry = if entry.queue.is_empty() { None } else { key.expiry() };
     let content = key.content();
     let conditions = module.conditions(&content);
-    let evicted = entry.evicted.take().filter(|_| matches!(content, Content::Missing));
+    let evicted = evicted.filter(|_| matches!(content, Content::Missing));
     let is_write_back = evicted.is_some();
-    let mut fresh = evicted.map(|holds| *holds).unwrap_or_default();
+    let mut fresh = evicted.unwrap_or_default();
     let holds = if let Content::Lock(holds) = content { holds } else { &mut fresh };
 
     let (name, fences) = (subject.name, &module.fences);
@@ -59,13 +62,15 @@ pub fn step<T>(
         if is_write_back {
             // Replicas were sent the eviction's DEL.
             in_commands(lock.holds, payload, |change| ctx.replicate(subject.key, change));
+        } else if subject.is_release && matches!(lock.effects.changes[..], [Change::Ended(_, Ending::Released)]) {
+            // The command says all there is to say, and passing it on costs the server far less than building one.
+            ctx.replicate_verbatim();
         } else {
             format::encode_changes(&lock.effects.changes, payload);
             ctx.replicate(subject.key, payload);
         }
         let last_deadline = lock.holds.last_deadline();
         key.store(fresh, last_deadline);
-        ctx.signal_modified(subject.key);
     }
     drop(key);
     conclude(module, engine, ctx, subject, &conditions, wake_at);
@@ -73,7 +78,7 @@ pub fn step<T>(
 }
 
 /// What follows the write, or follows a step that could not write and touched only the queue.
-#[inline]
+#[inline(always)]
 pub fn conclude(
     module: &Module,
     engine: &mut Engine,
@@ -104,7 +109,7 @@ pub fn in_commands(holds: &Holds, payload: &mut Vec<u8>, mut send: impl FnMut(&[
     }
 }
 
-#[inline]
+#[inline(always)]
 fn next_wake(lock: &Lock, key_expiry: Option<Millis>) -> Option<Millis> {
     let next_step_at = lock.next_step_at();
     if lock.queue.is_empty() {
@@ -115,6 +120,7 @@ fn next_wake(lock: &Lock, key_expiry: Option<Millis>) -> Option<Millis> {
     [next_step_at, key_expiry.map(|at| at + 1), Some(recheck_at)].into_iter().flatten().min()
 }
 
+#[inline(never)]
 fn announce(module: &Module, changes: &[Change], ctx: Context, key: Str) {
     module.inbox.announce_expired(module);
     for change in changes {

@@ -157,8 +157,12 @@ fn report_unlinked(name: Name, holds: &Holds) {
             MODULE.inbox.post_expired(name.into(), holds.len());
         }
     }
-    let copy = (flags.may_evict() && !has_expired).then(|| Box::new(holds.clone()));
-    if copy.is_some() || !MODULE.inbox.can_skip(&MODULE, |registry| registry.get(name).is_some()) {
+    let copy = (flags.may_evict() && !has_expired).then(|| holds.clone());
+    if copy.is_some()
+        || !MODULE
+            .inbox
+            .can_skip(&MODULE, |registry| registry.get(name).is_some() || registry.evicted.get(name).is_some())
+    {
         MODULE.inbox.post(Notice::Unlinked(name.into(), copy));
     }
 }

@@ -3,15 +3,15 @@
 use std::cell::RefMut;
 use std::ffi::c_int;
 
-use super::api::{self, Content, Context, Str, raw, shielded};
-use super::call;
+use super::api::{self, Content, Context, Slot, Str, raw, shielded};
 use super::commit::{self, Subject};
 use super::state::{Engine, MODULE, Module};
+use super::{call, replay};
+use crate::command::Error;
 use crate::command::parse::{self, Arguments};
 use crate::command::reply::{self, Reply};
 use crate::command::table::Verb;
-use crate::command::{Error, Quoted};
-use crate::lock::{Acquired, Conditions, Holds, Lock, Millis, Name, Queue, Refusal, format, live_hold};
+use crate::lock::{Acquired, Conditions, Holds, Lock, Millis, Name, Queue, Refusal, Tie, live_hold};
 
 type Handler = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
 
@@ -41,7 +41,7 @@ pub fn handler(verb: Verb) -> Handler {
         Verb::Token => entry!(new_token),
         Verb::Downgrade => entry!(downgrade),
         Verb::Call => entry!(call::guarded),
-        Verb::Apply => entry!(apply),
+        Verb::Apply => entry!(replay::apply),
     }
 }
 
@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
 
     #[inline]
     fn subject(self) -> Subject<'a> {
-        Subject { name: Name { db: self.ctx.db(), key: self.argv[1].bytes() }, key: self.argv[1] }
+        Subject { name: Name { db: self.ctx.db(), key: self.argv[1].bytes() }, key: self.argv[1], is_release: false }
     }
 
     #[inline]
@@ -103,19 +103,30 @@ impl<'a> Request<'a> {
         Ok(commit::step(self.module, &mut *self.engine()?, self.ctx, self.subject(), decide)?)
     }
 
+    /// The timer cannot send ASKING, so it could not renew or release in a slot that is still being imported.
+    fn require_timer_for(self, tie: Option<Tie>) -> Result<(), Refusal> {
+        if tie.is_none() || !self.ctx.flags().is_cluster() {
+            return Ok(());
+        }
+        let timer = self.module.own_context();
+        timer.select(self.ctx.db());
+        if timer.slot_of(self.argv[1]) == Slot::Elsewhere { Err(Refusal::SlotUnavailable) } else { Ok(()) }
+    }
+
     /// Writes nothing, so it is safe on a replica and during a pause.
     pub fn inspect<T>(self, look: impl FnOnce(View) -> Result<T, Refusal>) -> Result<T, Error> {
         let mut engine = self.engine()?;
         let mut key = self.module.read_key(self.ctx, self.argv[1]);
         self.module.inbox.deliver(&mut engine);
-        let entry = engine.registry.get(self.subject().name);
+        let name = self.subject().name;
+        let entry = engine.registry.get(name);
         let key_expiry = key.expiry();
         let content = key.content();
         let conditions = self.module.conditions(&content);
         let (no_holds, no_queue) = (Holds::default(), Queue::default());
         let holds = match content {
             Content::Lock(holds) => holds,
-            Content::Missing => entry.and_then(|entry| entry.evicted.as_deref()).unwrap_or(&no_holds),
+            Content::Missing => engine.registry.evicted.get(name).unwrap_or(&no_holds),
             Content::String | Content::Other => &no_holds,
         };
         Ok(look(View { holds, queue: entry.map_or(&no_queue, |entry| &entry.queue), conditions, key_expiry })?)
@@ -125,6 +136,7 @@ impl<'a> Request<'a> {
 fn acquire(request: Request) -> Result<(), Error> {
     let Request { module, ctx, .. } = request;
     let acquire = parse::acquire(request.after_key(), &module.settings.get(), &ctx)?;
+    request.require_timer_for(acquire.terms.tie)?;
     match request.change(|lock| lock.acquire(&acquire))? {
         Acquired::Granted(fence) => ctx.reply_integer(fence.0),
         Acquired::Busy => {
@@ -140,13 +152,25 @@ fn acquire(request: Request) -> Result<(), Error> {
 
 fn release(request: Request) -> Result<(), Error> {
     let parse::Release { token, depth, fence } = parse::release(request.after_key())?;
-    request.ctx.reply_integer(request.change(|lock| lock.release(token, depth, fence))?.into());
+    let Request { module, ctx, .. } = request;
+    match ctx.flags() {
+        flags if flags.is_replayed() => {
+            replay::release(request, token);
+            return Ok(());
+        }
+        flags if !flags.is_primary() => return Err(Refusal::NotPrimary.into()),
+        _ => {}
+    }
+    let subject = Subject { is_release: true, ..request.subject() };
+    let left = commit::step(module, &mut *request.engine()?, ctx, subject, |lock| lock.release(token, depth, fence))?;
+    ctx.reply_integer(left.into());
     Ok(())
 }
 
 fn renew(request: Request) -> Result<(), Error> {
     let settings = request.module.settings.get();
     let parse::Renew { token, ttl_ms, fence, tie } = parse::renew(request.after_key(), &settings, &request.ctx)?;
+    request.require_timer_for(tie)?;
     request.ctx.reply_integer(request.change(|lock| lock.renew(token, ttl_ms, fence, tie))?);
     Ok(())
 }
@@ -182,34 +206,5 @@ fn info(request: Request) -> Result<(), Error> {
 
 fn new_token(request: Request) -> Result<(), Error> {
     request.ctx.reply(&Reply::Bytes(uuid::Uuid::new_v4().to_string().as_bytes()));
-    Ok(())
-}
-
-/// Replays a primary's decision. It reads no clock and no limit, so the result is the same whenever it runs.
-fn apply(request: Request) -> Result<(), Error> {
-    let Request { module, ctx, argv } = request;
-    if !ctx.flags().is_replayed() {
-        return Err(Error::invalid("LOCK.APPLY is internal: it is accepted only from a primary or the AOF"));
-    }
-    let logged = |error: Error| {
-        api::log_warning(&format!("a change to the lock {} was not applied: {error}", Quoted(argv[1].bytes())));
-        error
-    };
-    let records = format::decode_changes(argv[2].bytes()).map_err(Error::invalid).map_err(logged)?;
-    let mut key = module.write_key(ctx, argv[1]);
-    let mut fresh = Holds::default();
-    // Whatever else is there, the primary has a lock under this name.
-    let holds = if let Content::Lock(holds) = key.content() { holds } else { &mut fresh };
-    for record in records {
-        if let format::Record::Put(hold) = &record {
-            module.fences.raise(hold.fence);
-        }
-        record.apply(holds);
-    }
-    let last_deadline = holds.last_deadline();
-    key.store(fresh, last_deadline);
-    ctx.signal_modified(argv[1]);
-    ctx.replicate_verbatim();
-    ctx.reply_ok();
     Ok(())
 }

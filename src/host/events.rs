@@ -85,6 +85,6 @@ unsafe extern "C" fn on_evicted(
 ) -> c_int {
     // SAFETY: both are valid during this callback.
     let (ctx, key) = unsafe { (Context::from_raw(ctx), Str::from_raw(key)) };
-    shielded(|| MODULE.inbox.mark_evicted(Name { db: ctx.db(), key: key.bytes() }));
+    shielded(|| MODULE.inbox.mark_evicted(&MODULE, Name { db: ctx.db(), key: key.bytes() }));
     api::OK
 }

@@ -4,17 +4,14 @@ use std::cell::{Cell, RefCell};
 
 use super::api::OwnedStr;
 use super::state::{Engine, MODULE, Module, now};
-use crate::lock::{Answer, Connection, Holds, Millis, Name, Refusal};
+use crate::lock::{Answer, Connection, Holds, Name, Refusal};
 use crate::registry::{LockId, Registry};
-
-/// Writing an evicted key back at once would only have it evicted again, in a loop.
-const WRITE_BACK_DELAY_MS: Millis = 100;
 
 pub enum Notice {
     /// The key has lost its value. While the server may evict, a copy comes along, since only the next callback
     /// tells whether this was an eviction.
-    Unlinked(LockId, Option<Box<Holds>>),
-    Evicted(LockId, Box<Holds>),
+    Unlinked(LockId, Option<Holds>),
+    Evicted(LockId, Holds),
     Restored(LockId),
     HungUp(Connection),
     Closed(Connection),
@@ -46,11 +43,15 @@ impl Inbox {
     }
 
     /// The server sends `evicted` straight after it unlinks the key.
-    pub fn mark_evicted(&self, name: Name) {
-        let mut notices = self.notices.borrow_mut();
-        let unlinked = notices.pop_if(|last| matches!(last, Notice::Unlinked(id, Some(_)) if id.name() == name));
+    pub fn mark_evicted(&self, module: &Module, name: Name) {
+        let is_its_copy = |last: &mut Notice| matches!(last, Notice::Unlinked(id, Some(_)) if id.name() == name);
+        let unlinked = self.notices.borrow_mut().pop_if(is_its_copy);
         if let Some(Notice::Unlinked(id, Some(holds))) = unlinked {
-            notices.push(Notice::Evicted(id, holds));
+            self.post(Notice::Evicted(id, holds));
+            // At once, because notices take memory, and the server goes on evicting until it has enough.
+            if let Ok(mut engine) = module.engine.try_borrow_mut() {
+                self.deliver(&mut engine);
+            }
         }
     }
 
@@ -60,13 +61,14 @@ impl Inbox {
     }
 
     /// Updates the registry, and writes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&self, engine: &mut Engine) {
         if self.has_notices.get() {
             self.deliver_all(engine);
         }
     }
 
+    #[inline(never)]
     fn deliver_all(&self, engine: &mut Engine) {
         let Engine { registry, blocked, .. } = engine;
         let now = now();
@@ -74,7 +76,7 @@ impl Inbox {
         for notice in self.notices.take() {
             match notice {
                 Notice::Unlinked(id, _) => registry.vacate(&id, now),
-                Notice::Evicted(id, holds) => registry.keep_evicted(id, holds, now + WRITE_BACK_DELAY_MS),
+                Notice::Evicted(id, holds) => registry.evicted.keep(id.name(), holds, now),
                 Notice::Restored(id) => registry.wake(id, now),
                 Notice::HungUp(connection) => {
                     if let Some((id, ticket)) = blocked.answer(connection, Answer::Cancelled) {

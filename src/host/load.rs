@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::api::{self, Context, Str, call, raw, shielded};
+use super::api::{self, Context, Registration, Str, call, raw, shielded};
 use super::state::MODULE;
 use super::{data_type, events, register, settings, stats};
 use crate::command::settings::Settings;
@@ -59,17 +59,15 @@ fn load(ctx: Context, arguments: &[Str]) -> Result<(), String> {
     settings::register(ctx, Settings::from_arguments(arguments.iter().map(|argument| argument.bytes()))?)?;
 
     let valkey_option = known_options as u32 & VALKEY_HANDLES_ATOMIC_MIGRATION;
-    let options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-        | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
-        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
-        | valkey_option;
+    let options =
+        raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD | valkey_option;
+    ctx.set_options(options);
     // SAFETY: the context is that of the load.
     unsafe {
-        call!(RedisModule_SetModuleOptions(ctx.as_ptr(), options as c_int));
         call!(RedisModule_RegisterInfoFunc(ctx.as_ptr(), Some(stats::report)));
         MODULE.detached_context.set(call!(RedisModule_GetDetachedThreadSafeContext(ctx.as_ptr())));
     }
-    MODULE.lock_type.set(data_type::create(ctx)?);
+    MODULE.registration.set(Registration { lock_type: data_type::create(ctx)?, options });
     register::commands(ctx)?;
     events::subscribe(ctx, valkey_option != 0)?;
     std::panic::set_hook(Box::new(|panic| api::log_warning(&format!("bug in the lock module: {panic}"))));

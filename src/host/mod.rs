@@ -1,6 +1,6 @@
 //! The server's side: the only importer of `redis_module`, the only `unsafe` and the only global state.
 //!
-//! Holds change in two places only, lock commands and the timer, and both go through `commit`. Every other callback
+//! On a primary, holds change in two places only, lock commands and the timer, and both go through `commit`. Every other callback
 //! leaves a note in the `inbox`, because writing from there corrupts replication or aborts a paused server.
 
 mod api;
@@ -13,6 +13,7 @@ mod events;
 mod inbox;
 mod load;
 mod register;
+mod replay;
 mod settings;
 mod state;
 mod stats;

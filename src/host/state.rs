@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use lazy_static::lazy_static;
 
-use super::api::{self, Content, Context, Key, Str, raw};
+use super::api::{self, Content, Context, Key, Registration, Str, raw};
 use super::blocked::BlockedCalls;
 use super::inbox::Inbox;
 use super::stats::Stats;
@@ -25,7 +25,7 @@ pub struct Module {
     pub stats: Stats,
     pub settings: Cell<Settings>,
     pub primary_since: Cell<Instant>,
-    pub lock_type: Cell<*mut raw::RedisModuleType>,
+    pub registration: Cell<Registration>,
     pub detached_context: Cell<*mut raw::RedisModuleCtx>,
 }
 
@@ -64,7 +64,7 @@ lazy_static! {
         stats: Stats::default(),
         settings: Cell::default(),
         primary_since: Cell::new(Instant::now()),
-        lock_type: Cell::new(ptr::null_mut()),
+        registration: Cell::new(Registration { lock_type: ptr::null_mut(), options: 0 }),
         detached_context: Cell::new(ptr::null_mut()),
     });
 }
@@ -78,11 +78,11 @@ impl Module {
 
     #[inline]
     pub fn write_key(&self, ctx: Context, name: Str) -> Key {
-        Key::write(ctx, name, self.lock_type.get())
+        Key::write(ctx, name, self.registration.get())
     }
 
     pub fn read_key(&self, ctx: Context, name: Str) -> Key {
-        Key::read(ctx, name, self.lock_type.get())
+        Key::read(ctx, name, self.registration.get())
     }
 
     /// The world as the rules see it now, for a key with this content.

@@ -73,7 +73,7 @@ pub unsafe extern "C" fn report(info: *mut raw::RedisModuleInfoCtx, _for_crash_r
         let fields = [
             (c"waiters", registry.place_count() as u64),
             (c"ties", registry.tie_count() as u64),
-            (c"tracked_keys", registry.entry_count() as u64),
+            (c"tracked_keys", registry.tracked_count() as u64),
             (c"acquired_total", stats.acquired.0.get()),
             (c"released_total", stats.released.0.get()),
             (c"expired_total", stats.expired.0.get()),

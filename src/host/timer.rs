@@ -85,7 +85,7 @@ fn work(module: &Module, ctx: Context) -> bool {
         let Some(task) = engine.registry.next_task(now(), !is_paused) else { break };
         let id = task.lock();
         let key = OwnedStr::new(id.name().key);
-        let subject = Subject { name: id.name(), key: key.as_str() };
+        let subject = Subject { name: id.name(), key: key.as_str(), is_release: false };
         ctx.select(subject.name.db);
         // The timer grants only where a client's command would: a primary that has lost its replicas may already
         // have a successor. In a cluster each key is asked about, because MIGRATE looks like DEL.
@@ -115,16 +115,13 @@ fn renew(module: &Module, engine: &mut Engine, ctx: Context, subject: Subject, r
 }
 
 fn settle(module: &Module, engine: &mut Engine, ctx: Context, subject: Subject) {
-    // `RESTORE ... 0` and PERSIST leave a key that would outlive its holds. Replicas are sent its DEL, as usual.
-    let mut key = module.write_key(ctx, subject.key);
-    if let Content::Lock(holds) = key.content() {
-        let last_deadline = holds.last_deadline();
-        if key.expiry().is_none_or(|expiry| Some(expiry) > last_deadline) {
-            key.store(Default::default(), last_deadline);
+    // `RESTORE ... 0` and PERSIST leave a key that would outlive its holds.
+    let expiry = module.write_key(ctx, subject.key).expiry().unwrap_or(Millis::MAX);
+    commit::step(module, engine, ctx, subject, |lock| {
+        if lock.effects.changes.is_empty() && lock.holds.last_deadline().is_some_and(|deadline| deadline < expiry) {
+            lock.restate();
         }
-    }
-    drop(key);
-    commit::step(module, engine, ctx, subject, |_| ());
+    });
 }
 
 /// Calls still time out. The rest is done when writes resume.
@@ -148,6 +145,6 @@ fn give_up_slot(module: &Module, engine: &mut Engine, ctx: Context, subject: Sub
     let entry = engine.registry.lend(subject.name);
     let refusal = Answer::Refused(Refusal::SlotUnavailable);
     engine.effects.answers.extend(entry.queue.dismiss().map(|connection| (connection, refusal)));
-    let has_writes = entry.evicted.is_some() || !entry.abandoned.is_empty();
-    commit::conclude(module, engine, ctx, subject, &conditions, has_writes.then_some(conditions.now + SLOT_POLL_MS));
+    let has_releases = !entry.abandoned.is_empty();
+    commit::conclude(module, engine, ctx, subject, &conditions, has_releases.then_some(conditions.now + SLOT_POLL_MS));
 }

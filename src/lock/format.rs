@@ -75,7 +75,7 @@ pub fn decode_changes(payload: &[u8]) -> Result<Vec<Record>, FormatError> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn encode_hold(hold: &Hold, out: &mut Vec<u8>) {
     let mut fixed = [0; 40];
     fixed[..8].copy_from_slice(&hold.fence.0.to_le_bytes());

@@ -25,11 +25,17 @@ struct Crowd {
 }
 
 impl Crowd {
+    #[inline(never)]
+    fn get(&self, token: &[u8]) -> Option<&Hold> {
+        self.by_token.get(token)
+    }
+
     fn insert(&mut self, hold: Hold) {
         self.by_deadline.insert((hold.deadline, hold.token.clone()));
         self.by_token.insert(hold.token.clone(), hold);
     }
 
+    #[inline(never)]
     fn remove(&mut self, token: &[u8]) -> Option<Hold> {
         let (token, hold) = self.by_token.remove_entry(token)?;
         self.by_deadline.remove(&(hold.deadline, token));
@@ -67,21 +73,21 @@ impl Holds {
     }
 
     /// The token's hold, even if its lease has ended.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, token: &[u8]) -> Option<&Hold> {
         match &self.0 {
             Store::Empty => None,
             Store::One(hold) => (hold.token.bytes() == token).then_some(hold),
-            Store::Many(crowd) => crowd.by_token.get(token),
+            Store::Many(crowd) => crowd.get(token),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn first_to_end(&self) -> Option<&Hold> {
         match &self.0 {
             Store::Empty => None,
             Store::One(hold) => Some(hold),
-            Store::Many(crowd) => crowd.by_token.get(&crowd.by_deadline.first()?.1),
+            Store::Many(crowd) => crowd.get(crowd.by_deadline.first()?.1.bytes()),
         }
     }
 
@@ -111,7 +117,7 @@ impl Holds {
     }
 
     /// Adds a hold that `admit` allows, for a token that has none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, hold: Hold) {
         match self.0 {
             Store::Empty => self.0 = Store::One(hold),
@@ -134,7 +140,7 @@ impl Holds {
         self.0 = Store::Many(crowd);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, token: &[u8]) -> Option<Hold> {
         if let Store::Many(crowd) = &mut self.0 {
             let removed = crowd.remove(token);

@@ -85,7 +85,7 @@ pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Eff
 
 impl Lock<'_> {
     /// Catches up with the time, so that a newcomer is judged after those who were there first (4).
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self) {
         if self.holds.first_to_end().is_some_and(|hold| !hold.is_live(self.conditions.now)) {
             self.expire_holds();
@@ -96,7 +96,7 @@ impl Lock<'_> {
     }
 
     /// When `settle` next has work that cannot wait for a request. A lone hold needs no step: its key expires.
-    #[inline]
+    #[inline(always)]
     pub fn next_step_at(&self) -> Option<Millis> {
         if self.queue.is_empty() && self.holds.len() < 2 {
             return None;
@@ -194,6 +194,12 @@ impl Lock<'_> {
         }
     }
 
+    /// Records a change that changes nothing, so that the key is stored and replicated again.
+    pub fn restate(&mut self) {
+        self.effects.changes.extend(self.holds.first_to_end().cloned().map(Change::Updated));
+    }
+
+    #[inline(never)]
     fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
         let Acquire { token, terms, block, keep_place_ms } = *request;
         let now = self.conditions.now;
@@ -227,6 +233,7 @@ impl Lock<'_> {
         Ok(Acquired::Busy)
     }
 
+    #[inline(never)]
     fn expire_holds(&mut self) {
         for _ in 0..SLICE {
             let Some(hold) = self.holds.first_to_end().filter(|hold| !hold.is_live(self.conditions.now)) else { break };
@@ -235,6 +242,7 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(never)]
     fn settle_queue(&mut self) {
         if self.conditions.obstacle == Some(Obstacle::WrongType) {
             let refused = self.queue.dismiss().map(|connection| (connection, Answer::Refused(Refusal::WrongType)));
@@ -245,7 +253,7 @@ impl Lock<'_> {
     }
 
     /// Hands the lock straight to the head, and on to its neighbours while they fit (3).
-    #[inline]
+    #[inline(always)]
     fn serve_queue(&mut self) {
         for _ in 0..SLICE {
             if self.queue.is_empty() || !self.head_can_be_served() {
@@ -255,6 +263,7 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(never)]
     fn serve_head(&mut self) {
         let Some(place) = self.queue.remove_head() else { return };
         let (token, waited_ms) = (place.token.clone(), self.conditions.now - place.since);
@@ -280,7 +289,7 @@ impl Lock<'_> {
         fence.is_some_and(|fence| self.releases.contains(self.name, token, fence))
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Fence {
         if !self.holds.is_empty() {
             // The token's last hold may have ended without its turn in a slice having come.
@@ -319,7 +328,7 @@ impl Lock<'_> {
         self.effects.changes.push(Change::Updated(hold));
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, token: &[u8], ending: Ending) {
         if let Some(hold) = self.holds.remove(token) {
             self.effects.changes.push(Change::Ended(hold, ending));

@@ -1,7 +1,8 @@
 //! What lives outside the keys: queues, ties and evicted holds, and when each next needs attention.
 //!
-//! A lock that has none of these, which is the usual case, has no entry.
+//! A lock that has none of these, which is the usual case, costs nothing here.
 
+mod evicted;
 mod id;
 mod ties;
 
@@ -9,17 +10,17 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 
+use evicted::Evicted;
 pub use id::LockId;
 pub use ties::Renewal;
 use ties::{TieIndex, Ties};
 
-use crate::lock::{Change, Connection, Effects, Fence, Holds, Millis, Name, Queue, Ticket, Token};
+use crate::lock::{Change, Connection, Effects, Fence, Millis, Name, Queue, Ticket, Token};
 
 #[derive(Default)]
 pub struct Entry {
     pub queue: Queue,
-    /// The value of a key that the server evicted, until it is written back.
-    pub evicted: Option<Box<Holds>>,
+
     /// AUTORELEASE holds whose connection has closed, until they can be released.
     pub abandoned: Vec<(Token, Fence)>,
     ties: Ties,
@@ -30,7 +31,7 @@ pub struct Entry {
 impl Entry {
     #[inline]
     fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.evicted.is_none() && self.abandoned.is_empty() && self.ties.is_empty()
+        self.queue.is_empty() && self.abandoned.is_empty() && self.ties.is_empty()
     }
 }
 
@@ -49,6 +50,7 @@ impl Task {
 
 #[derive(Default)]
 pub struct Registry {
+    pub evicted: Evicted,
     entries: HashMap<LockId, Entry>,
     /// Lent to a lock that has no entry, and adopted only if it is then needed.
     spare: Entry,
@@ -80,6 +82,7 @@ impl Registry {
         }
     }
 
+    #[inline(never)]
     fn reindex(&mut self, name: Name, effects: &Effects, now: Millis, wake_at: Option<Millis>, is_needed: bool) {
         let (id, entry) = match self.entries.get_key_value_mut(&name) {
             Some((id, entry)) => (id.clone(), entry),
@@ -144,39 +147,31 @@ impl Registry {
 
     /// The key has lost its holds to something other than eviction. Their ties end, and waiters are due.
     pub fn vacate(&mut self, id: &LockId, now: Millis) {
+        self.evicted.take(id.name());
+        self.loosen(id, now);
+    }
+
+    fn loosen(&mut self, id: &LockId, now: Millis) {
         if let Some(entry) = self.entries.get_mut(id) {
             self.ties.untie_all(id, &mut entry.ties);
             entry.abandoned.clear();
-            entry.evicted = None;
+
             wake_by(&mut self.wakes, id, entry, now);
         }
     }
 
     /// FLUSHDB, or FLUSHALL for `None`.
     pub fn flush(&mut self, db: Option<i32>, now: Millis) {
-        for id in self.ids_where(|id| db.is_none_or(|db| db == id.name().db)) {
-            self.vacate(&id, now);
-        }
+        self.evicted.flush(db);
+        self.loosen_dbs(|other| db.is_none_or(|db| db == other), now);
     }
 
     /// SWAPDB. Evicted holds go with the keys; places and ties stay.
     pub fn swap(&mut self, dbs: [i32; 2], now: Millis) {
-        let mut carried = Vec::new();
-        for id in self.ids_where(|id| dbs[0] != dbs[1] && dbs.contains(&id.name().db)) {
-            let db = if id.name().db == dbs[0] { dbs[1] } else { dbs[0] };
-            let evicted = self.entries.get_mut(&id).and_then(|entry| entry.evicted.take());
-            carried.extend(evicted.map(|holds| (LockId::from(Name { db, ..id.name() }), holds)));
-            self.vacate(&id, now);
+        if dbs[0] != dbs[1] {
+            self.evicted.swap(dbs);
+            self.loosen_dbs(|db| dbs.contains(&db), now);
         }
-        for (id, holds) in carried {
-            self.keep_evicted(id, holds, now);
-        }
-    }
-
-    pub fn keep_evicted(&mut self, id: LockId, holds: Box<Holds>, write_back_at: Millis) {
-        let entry = self.entries.entry(id.clone()).or_default();
-        entry.evicted = Some(holds);
-        wake_by(&mut self.wakes, &id, entry, write_back_at);
     }
 
     /// Asks for a step on this lock by `at`.
@@ -201,7 +196,9 @@ impl Registry {
             let (id, fence) = self.ties.pop_renewal()?;
             return self.ties.renew(&id, &mut self.entries.get_mut(&id)?.ties, fence, now).map(Task::Renew);
         }
-        wake_at?;
+        if wake_at.is_none() {
+            return may_write.then(|| self.evicted.offer(now))?.map(Task::Settle);
+        }
         let (_, id) = self.wakes.pop_first()?;
         self.entries.get_mut(&id)?.wake_at = None;
         Some(Task::Settle(id))
@@ -216,7 +213,8 @@ impl Registry {
     /// When there is next work that cannot be done at all without writing.
     #[inline]
     pub fn next_write_at(&self) -> Option<Millis> {
-        if self.postponed.is_empty() { self.ties.next_renewal_at() } else { Some(0) }
+        let resume_at = (!self.postponed.is_empty()).then_some(0);
+        [resume_at, self.ties.next_renewal_at(), self.evicted.next_pass_at()].into_iter().flatten().min()
     }
 
     #[inline]
@@ -224,8 +222,8 @@ impl Registry {
         self.entries.is_empty()
     }
 
-    pub fn entry_count(&self) -> usize {
-        self.entries.len()
+    pub fn tracked_count(&self) -> usize {
+        self.entries.len() + self.evicted.len()
     }
 
     pub fn place_count(&self) -> usize {
@@ -236,8 +234,9 @@ impl Registry {
         self.ties.count()
     }
 
-    fn ids_where(&self, wanted: impl Fn(&LockId) -> bool) -> Vec<LockId> {
-        self.entries.keys().filter(|id| wanted(id)).cloned().collect()
+    fn loosen_dbs(&mut self, is_affected: impl Fn(i32) -> bool, now: Millis) {
+        let affected: Vec<LockId> = self.entries.keys().filter(|id| is_affected(id.name().db)).cloned().collect();
+        affected.iter().for_each(|id| self.loosen(id, now));
     }
 
     fn remove(&mut self, id: &LockId) {

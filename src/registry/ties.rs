@@ -45,13 +45,14 @@ pub(super) struct TieIndex {
 }
 
 impl TieIndex {
-    /// Options from the tie's own connection add up, so a nested call cannot switch the outer one's watchdog off.
+    /// Options from the tie's own connection add up, so a nested call cannot weaken the outer one's watchdog.
     /// Another connection takes the tie over, with only the options it sent.
     pub fn tie(&mut self, id: &LockId, ties: &mut Ties, tied: &Tied, now: Millis) {
         let Tied { token, fence, tie } = tied;
         let earlier = self.untie(id, ties, *fence).filter(|earlier| earlier.connection == tie.connection);
-        let renewing = tie.renew_to_ms.map(|ttl_ms| Renewing::starting(now, ttl_ms));
-        let renewing = renewing.or(earlier.as_ref().and_then(|earlier| earlier.renewing));
+        let asked = tie.renew_to_ms.map(|ttl_ms| Renewing::starting(now, ttl_ms));
+        let running = earlier.as_ref().and_then(|earlier| earlier.renewing);
+        let renewing = running.into_iter().chain(asked).max_by_key(|renewing| renewing.ttl_ms);
         let release_on_close = tie.release_on_close || earlier.is_some_and(|earlier| earlier.release_on_close);
         self.renewals.extend(renewing.map(|renewing| (renewing.next_at, *fence, id.clone())));
         self.by_connection.entry(tie.connection).or_default().insert((*fence, id.clone()));

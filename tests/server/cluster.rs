@@ -84,6 +84,8 @@ fn atomic_migration_moves_the_hold_where_the_server_has_it() {
     holder.wait_for_info("lock_tracked_keys", 0);
     holder.eventually("DBSIZE", "0");
     cluster.nodes[3].conn().eventually("DBSIZE", "2");
+    let applied = cluster.nodes[1].conn().info("cmdstat_lock.apply");
+    assert!(applied.contains("rejected_calls=0,failed_calls=0"), "{applied}");
     assert_only_holder_is_on(&cluster, 1, fence);
 }
 
@@ -121,4 +123,17 @@ fn a_node_that_is_cut_off_hands_nothing_over() {
     c.expect("LOCK.HELD b a", "1");
     cluster.nodes[1].process.thaw();
     c.eventually("DBSIZE", "0");
+}
+
+#[test]
+fn a_tie_is_refused_where_it_could_not_be_kept() {
+    let cluster = Cluster::start(2, false, "");
+    let (slot, mut target) = (cluster.slot("b"), cluster.nodes[1].conn());
+    cluster.open_slot(slot, 0, 1);
+    target.ok("ASKING");
+    target.fails("LOCK.ACQUIRE b a 600000 AUTORENEW", "TRYAGAIN", "slot");
+    target.ok("ASKING");
+    target.int("LOCK.ACQUIRE b a 600000");
+    cluster.close_slot(slot, 0, 1);
+    target.int("LOCK.RENEW b a 600000 AUTORENEW");
 }

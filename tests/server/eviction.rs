@@ -123,3 +123,16 @@ fn at_the_memory_limit_only_acquire_is_refused() {
     c.ok("LOCK.DOWNGRADE k c");
     c.expect("LOCK.CANCEL k c", "1");
 }
+
+#[test]
+fn evicting_locks_does_not_raise_memory_use() {
+    let (_server, mut c) = with("lazyfree-lazy-eviction no");
+    c.pipeline((0..20_000).map(|n| format!("LOCK.ACQUIRE lock:{n:015} {n:036} 600000")));
+    let used = |info: &str| info.split("used_memory:").nth(1).unwrap().lines().next().unwrap().parse::<i64>().unwrap();
+    c.ok("CONFIG SET maxmemory-eviction-tenacity 100");
+    let before = used(&c.run("INFO memory"));
+    // If it did, each eviction would force another, until a brief spike had emptied the whole cache.
+    let after = used(&while_evicted(&mut c, &["INFO memory"])[0]);
+    assert!(after < before + 100_000, "from {before} to {after} bytes");
+    c.eventually("DBSIZE", "20000");
+}

@@ -70,7 +70,7 @@ fn a_newer_or_cut_change_in_an_aof_is_refused_by_name() {
     server.conn().expect("DBSIZE", "0");
     let log = server.take_log();
     assert!(
-        log.contains(r"'k\n' was not applied: ERR lock data has format version 2") && log.contains("cut short"),
+        log.contains(r"'k\n' was not applied: lock data has format version 2") && log.contains("cut short"),
         "{log}"
     );
 }

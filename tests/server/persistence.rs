@@ -62,13 +62,15 @@ fn replaying_neither_loses_a_renewed_hold_nor_revives_an_expired_one() {
 
 #[test]
 fn dump_and_restore_keep_every_field_and_the_deadline() {
-    let ((source, mut from), (_target, mut to)) = (start(), start());
+    let ((source, mut from), (target, mut to)) = (start(), start());
+    let replica = target.replica("");
     take_assorted_locks(&source);
     for key in items(from.value("KEYS *")).iter().map(text) {
         assert_eq!(restore(&mut to, &key, &dump(&mut from, &key)), "OK");
     }
     // RESTORE was given no TTL, so the module has to put it back.
-    wait_until("the copies match", || snapshot(&mut to) == snapshot(&mut from));
+    let expected = snapshot(&mut from);
+    wait_until("the copies match", || snapshot(&mut to) == expected && snapshot(&mut replica.conn()) == expected);
 }
 
 #[test]
@@ -95,4 +97,19 @@ fn an_rdb_needs_the_module_only_while_it_holds_a_lock() {
     c.expect("LOCK.RELEASE k a", "0");
     c.ok("SAVE");
     assert!(loads_without_module());
+}
+
+#[test]
+fn a_release_is_replayed_even_after_its_lease_has_passed() {
+    let (mut server, mut c) = with(AOF);
+    c.int("LOCK.ACQUIRE k steady 600000 SHARED");
+    let release = "EVAL return(redis.call('LOCK.RELEASE',KEYS[1],'brief','DEPTH','0')) 1 k";
+    c.pipeline(
+        ["MULTI", "LOCK.ACQUIRE k brief 200 SHARED", "LOCK.ACQUIRE k brief 200 SHARED", release, "EXEC"]
+            .map(String::from),
+    );
+    let_pass(&mut c, 200);
+    let before = snapshot(&mut c);
+    server.restart();
+    assert_eq!(snapshot(&mut server.conn()), before);
 }

@@ -48,7 +48,9 @@ fn options_from_one_connection_add_up() {
     let mut holder = server.conn();
     holder.int("LOCK.ACQUIRE k a 900 AUTORENEW");
     holder.int("LOCK.ACQUIRE k a 900 AUTORELEASE");
+    holder.int("LOCK.ACQUIRE k a 3 AUTORENEW");
     let_pass(&mut c, 1200);
+    assert!(c.int("PTTL k") > 3);
     holder.int("LOCK.RENEW k a 600000 AUTORENEW");
     close(holder, &mut c);
     c.int("LOCK.ACQUIRE k b 1000");

@@ -1,5 +1,4 @@
 use std::ffi::{CStr, c_int};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::{Str, call, raw};
 use crate::command::parse::Sender;
@@ -82,16 +81,14 @@ impl Context {
         unsafe { call!(RedisModule_Replicate(self.0, command, format, key.as_ptr(), change.as_ptr(), change.len())) };
     }
 
+    pub fn set_options(self, options: u32) {
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_SetModuleOptions(self.0, options as c_int)) };
+    }
+
     pub fn replicate_verbatim(self) {
         // SAFETY: see `Context`.
         unsafe { call!(RedisModule_ReplicateVerbatim(self.0)) };
-    }
-
-    /// For WATCH and client-side caching.
-    #[inline]
-    pub fn signal_modified(self, key: Str) {
-        // SAFETY: see `Context`.
-        unsafe { call!(RedisModule_SignalModifiedKey(self.0, key.as_ptr())) };
     }
 
     /// Whether `notify-keyspace-events` has class `d`.
@@ -131,9 +128,11 @@ pub fn writes_are_paused() -> bool {
     unsafe { call!(RedisModule_AvoidReplicaTraffic()) != 0 }
 }
 
-/// The wall clock, which key expiry uses too.
+/// The wall clock, which key expiry uses too. `SystemTime` takes three times the instructions.
 #[inline]
 pub fn now_us() -> i64 {
-    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    since_epoch.as_secs() as i64 * 1_000_000 + i64::from(since_epoch.subsec_micros())
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is writable, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut now) };
+    now.tv_sec * 1_000_000 + now.tv_nsec / 1000
 }

@@ -9,6 +9,16 @@ use crate::lock::{Holds, Millis};
 pub struct Key {
     handle: *mut raw::RedisModuleKey,
     lock_type: *mut raw::RedisModuleType,
+    ctx: Context,
+    options: u32,
+    is_modified: bool,
+}
+
+/// What the server was told, and answered, when the module loaded.
+#[derive(Clone, Copy)]
+pub struct Registration {
+    pub lock_type: *mut raw::RedisModuleType,
+    pub options: u32,
 }
 
 pub enum Content<'a> {
@@ -21,18 +31,19 @@ pub enum Content<'a> {
 impl Key {
     /// Deletes the key if it has expired, which calls the type's `unlink`.
     #[inline]
-    pub fn write(ctx: Context, name: Str, lock_type: *mut raw::RedisModuleType) -> Self {
-        Self::open(ctx, name, raw::REDISMODULE_WRITE, lock_type)
+    pub fn write(ctx: Context, name: Str, registration: Registration) -> Self {
+        Self::open(ctx, name, raw::REDISMODULE_WRITE, registration)
     }
 
-    pub fn read(ctx: Context, name: Str, lock_type: *mut raw::RedisModuleType) -> Self {
-        Self::open(ctx, name, raw::REDISMODULE_READ, lock_type)
+    pub fn read(ctx: Context, name: Str, registration: Registration) -> Self {
+        Self::open(ctx, name, raw::REDISMODULE_READ, registration)
     }
 
     #[inline]
-    fn open(ctx: Context, name: Str, mode: u32, lock_type: *mut raw::RedisModuleType) -> Self {
+    fn open(ctx: Context, name: Str, mode: u32, Registration { lock_type, options }: Registration) -> Self {
         // SAFETY: the context and the name are valid; the handle keeps its own reference to the name.
-        Self { handle: unsafe { call!(RedisModule_OpenKey(ctx.as_ptr(), name.as_ptr(), mode as c_int)) }, lock_type }
+        let handle = unsafe { call!(RedisModule_OpenKey(ctx.as_ptr(), name.as_ptr(), mode as c_int)) };
+        Self { handle, lock_type, ctx, options, is_modified: false }
     }
 
     #[inline]
@@ -64,6 +75,7 @@ impl Key {
     /// expiring with the last. Needs a key opened for writing.
     #[inline]
     pub fn store(&mut self, fresh: Holds, last_deadline: Option<Millis>) {
+        self.is_modified = true;
         // SAFETY: see `Key`. The server owns the box from here on, and gives it back to the type's `free`.
         unsafe {
             let Some(deadline) = last_deadline else {
@@ -83,9 +95,17 @@ impl Key {
 }
 
 impl Drop for Key {
+    /// Closing tells WATCH and client-side caching, unless an option stops it. Telling them by a call of our own
+    /// instead would cost Redis 8 another lookup.
     #[inline]
     fn drop(&mut self) {
         // SAFETY: see `Key`.
-        unsafe { call!(RedisModule_CloseKey(self.handle)) }
+        let close = || unsafe { call!(RedisModule_CloseKey(self.handle)) };
+        if self.is_modified {
+            return close();
+        }
+        self.ctx.set_options(self.options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
+        close();
+        self.ctx.set_options(self.options);
     }
 }

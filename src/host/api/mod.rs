@@ -12,7 +12,7 @@ use std::ffi::{CString, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use context::{Context, now_us, writes_are_paused};
-pub use key::{Content, Key};
+pub use key::{Content, Key, Registration};
 pub use nested::Slot;
 pub use redis_module::raw;
 pub use string::{OwnedStr, Str};
