@@ -36,6 +36,7 @@ test: build server
 	$(WITH_MODULE) "$(TARGET)/debug/examples/flash_sale"
 
 test-matrix: build
+	@.ci/need cli
 	@set -e; for package in $(SERVERS); do \
 		server=$$(.ci/server $$package); \
 		"$$server" --version; \

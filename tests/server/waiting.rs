@@ -1,3 +1,8 @@
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use lock_harness::Process;
+
 use crate::support::*;
 
 #[test]
@@ -54,6 +59,19 @@ fn an_expired_lease_is_handed_over_without_the_servers_sweep() {
     let fence = server.blocked("LOCK.ACQUIRE k b 60000 BLOCK 0").read_int();
     assert!(fence / 1000 > deadline, "never before the lease is over");
     assert_eq!(c.int("PEXPIRETIME k"), fence / 1000 + 60000, "the lease starts at the grant");
+}
+
+#[test]
+fn a_killed_holders_lock_comes_back() {
+    let (server, mut c) = start();
+    let mut cli = Command::new("redis-cli");
+    let mut holder =
+        Process::spawn(cli.args(["-p", &server.port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::null()));
+    writeln!(holder.0.stdin.as_ref().unwrap(), "LOCK.ACQUIRE k a 900 AUTORENEW").unwrap();
+    c.eventually("LOCK.HELD k a", "1");
+    let mut waiter = server.blocked("LOCK.ACQUIRE k b 60000 BLOCK 0");
+    holder.kill();
+    waiter.read_int();
 }
 
 #[test]

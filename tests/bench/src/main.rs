@@ -3,6 +3,7 @@
 mod chart;
 mod contended;
 mod contender;
+mod expiry;
 mod libraries;
 mod results;
 mod scale;
@@ -23,6 +24,7 @@ enum Part {
     Uncontended,
     Contended,
     Libraries,
+    Expiry,
     Scale,
 }
 
@@ -64,6 +66,7 @@ fn main() -> std::io::Result<()> {
             Part::Uncontended => uncontended::run(effort, &mut results),
             Part::Contended => contended::run(effort, &mut results),
             Part::Libraries => libraries::run(effort, &mut results),
+            Part::Expiry => expiry::run(effort, &mut results),
             Part::Scale => scale::run(effort, &mut results),
         }
     }
