@@ -19,8 +19,8 @@ const STRING_POLL_MS: Millis = 5;
 pub struct Subject<'a> {
     pub name: Name<'a>,
     pub key: Str<'a>,
-    /// The step is a client's LOCK.RELEASE.
-    pub is_release: bool,
+    /// The token, if the step is a client's LOCK.RELEASE.
+    pub releaser: Option<&'a [u8]>,
 }
 
 /// Takes one step on a lock. The caller has made sure that this server may write the key.
@@ -62,7 +62,9 @@ pub fn step<T>(
         if is_write_back {
             // Replicas were sent the eviction's DEL.
             in_commands(lock.holds, payload, |change| ctx.replicate(subject.key, change));
-        } else if subject.is_release && matches!(lock.effects.changes[..], [Change::Ended(_, Ending::Released)]) {
+        } else if let [Change::Ended(hold, Ending::Released)] = &lock.effects.changes[..]
+            && subject.releaser == Some(hold.token.bytes())
+        {
             // The command says all there is to say, and passing it on costs the server far less than building one.
             ctx.replicate_verbatim();
         } else {

@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
 
     #[inline]
     fn subject(self) -> Subject<'a> {
-        Subject { name: Name { db: self.ctx.db(), key: self.argv[1].bytes() }, key: self.argv[1], is_release: false }
+        Subject { name: Name { db: self.ctx.db(), key: self.argv[1].bytes() }, key: self.argv[1], releaser: None }
     }
 
     #[inline]
@@ -161,7 +161,7 @@ fn release(request: Request) -> Result<(), Error> {
         flags if !flags.is_primary() => return Err(Refusal::NotPrimary.into()),
         _ => {}
     }
-    let subject = Subject { is_release: true, ..request.subject() };
+    let subject = Subject { releaser: Some(token), ..request.subject() };
     let left = commit::step(module, &mut *request.engine()?, ctx, subject, |lock| lock.release(token, depth, fence))?;
     ctx.reply_integer(left.into());
     Ok(())

@@ -85,7 +85,7 @@ fn work(module: &Module, ctx: Context) -> bool {
         let Some(task) = engine.registry.next_task(now(), !is_paused) else { break };
         let id = task.lock();
         let key = OwnedStr::new(id.name().key);
-        let subject = Subject { name: id.name(), key: key.as_str(), is_release: false };
+        let subject = Subject { name: id.name(), key: key.as_str(), releaser: None };
         ctx.select(subject.name.db);
         // The timer grants only where a client's command would: a primary that has lost its replicas may already
         // have a successor. In a cluster each key is asked about, because MIGRATE looks like DEL.

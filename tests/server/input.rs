@@ -107,10 +107,11 @@ fn random_command_lines_never_harm_the_server() {
         }
         line
     });
-    let replies = c.pipeline(lines);
+    let (mut replies, mut r) = (Vec::new(), replica.conn());
+    for batch in lines.collect::<Vec<_>>().chunks(100) {
+        replies.extend(c.pipeline(batch.iter().cloned()));
+        wait_until("the replica has the same data", || c.run("DEBUG DIGEST") == r.run("DEBUG DIGEST"));
+    }
     assert!(replies.iter().filter(|reply| matches!(reply, Value::Int(fence) if *fence > 1 << 40)).count() > 300);
     assert!(!replies.iter().any(|reply| text(reply).contains("internal error")));
-    drop(c);
-    let (mut c, mut r) = (server.conn(), replica.conn());
-    wait_until("the replica has the same data", || c.run("DEBUG DIGEST") == r.run("DEBUG DIGEST"));
 }

@@ -128,3 +128,15 @@ fn a_hundred_thousand_ties_are_renewed_and_released() {
     c.wait_for_info("lock_released_total", 100_000);
     assert_eq!([c.int("DBSIZE"), c.info_int("lock_tracked_keys")], [1, 1]);
 }
+
+#[test]
+fn an_autorelease_is_not_replicated_as_the_release_that_happened_to_trigger_it() {
+    let (primary, mut c) = start();
+    let (replica, mut leaver) = (primary.replica(""), primary.conn());
+    c.int("LOCK.ACQUIRE k stayer 600000 SHARED");
+    leaver.int("LOCK.ACQUIRE k leaver 600000 SHARED AUTORELEASE");
+    let kill = format!("CLIENT KILL ID {}", leaver.int("CLIENT ID"));
+    assert_eq!(c.pipeline([kill, "LOCK.RELEASE k stayer DEPTH 1".into()]), [Value::Int(1), Value::Int(1)]);
+    replica.catch_up_with(&primary);
+    assert_eq!(info(&mut replica.conn(), "k").tokens(), ["stayer"]);
+}

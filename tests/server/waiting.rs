@@ -11,8 +11,9 @@ fn waiters_are_served_in_order_and_nobody_barges() {
     let mut last = c.int("LOCK.ACQUIRE k w0 60000");
     let waiters: Vec<Conn> = (1..=20).map(|n| server.blocked(&format!("LOCK.ACQUIRE k w{n} 60000 BLOCK 0"))).collect();
     for (n, mut waiter) in waiters.into_iter().enumerate() {
-        let replies = c.pipeline([format!("LOCK.RELEASE k w{n}"), "LOCK.ACQUIRE k barger 60000".into()]);
-        assert_eq!(replies, [Value::Int(0), Value::Nil]);
+        let (release, next) = (format!("LOCK.RELEASE k w{n}"), format!("LOCK.HELD k w{}", n + 1));
+        let replies = c.pipeline([release, next, "LOCK.ACQUIRE k barger 60000".into()]);
+        assert_eq!(replies, [Value::Int(0), Value::Int(1), Value::Nil], "the hand-over is part of the release");
         let fence = waiter.read_int();
         assert!(fence > last);
         last = fence;
