@@ -21,6 +21,8 @@ pub enum Fault {
     LosePrimary,
     FreezePrimaryUntilReplaced,
     PlannedFailover,
+    /// A planned failover from a primary that has `min-replicas-to-write`.
+    FencedFailover,
     Reshard,
 }
 
@@ -29,7 +31,8 @@ pub fn outage(rng: &mut Rng) -> Duration {
     LEASE.mul_f64(rng.f64() * 2.0)
 }
 
-pub fn inflict(fault: Fault, topology: &mut Topology, rng: &mut Rng) {
+/// `while_losing` runs when a primary is about to be lost, and its replica no longer hears from it.
+pub fn inflict(fault: Fault, topology: &mut Topology, rng: &mut Rng, while_losing: &dyn Fn()) {
     let key = rng.choice(KEYS).expect("there are keys");
     let target = match topology {
         Topology::Independent(nodes) => rng.usize(..nodes.len()),
@@ -53,10 +56,17 @@ pub fn inflict(fault: Fault, topology: &mut Topology, rng: &mut Rng) {
             Fault::PlannedFailover | Fault::LosePrimary | Fault::FreezePrimaryUntilReplaced,
             Topology::Sentinels(sentinels),
         ) => {
-            replace_watched_primary(fault, sentinels, target);
+            replace_watched_primary(fault, sentinels, target, while_losing);
         }
         (Fault::PlannedFailover | Fault::LosePrimary, Topology::Cluster(cluster)) => {
-            replace_shard_primary(fault, cluster, target)
+            replace_shard_primary(fault, cluster, target, while_losing)
+        }
+        (Fault::FencedFailover, Topology::Sentinels(sentinels)) => {
+            // Only for now: on the new primary the setting would stop all grants, and hide a missing grace period.
+            sentinels.servers[target].conn().ok("CONFIG SET min-replicas-to-write 1");
+            replace_watched_primary(Fault::PlannedFailover, sentinels, target, while_losing);
+            sentinels.servers[target].conn().ok("CONFIG SET min-replicas-to-write 0");
+            sentinels.servers[target].conn().ok("CONFIG REWRITE");
         }
         (Fault::Reshard, Topology::Cluster(cluster)) => reshard(cluster, key, target, rng),
         (_, topology) => trouble_one_server(fault, topology.servers().swap_remove(target), rng),
@@ -86,20 +96,21 @@ fn trouble_one_server(fault: Fault, server: &mut Server, rng: &mut Rng) {
 }
 
 /// What the primary does last never reaches its replica.
-fn kill_with_loss(primary: &mut Server) {
+fn kill_with_loss(primary: &mut Server, while_losing: &dyn Fn()) {
     let mut conn = primary.conn();
-    conn.ok("CONFIG SET min-replicas-to-write 0");
+
     conn.ok("ACL SETUSER default -psync -sync");
     conn.int("CLIENT KILL TYPE replica");
-    sleep(LEASE / 10);
+    sleep(LEASE / 2);
+    while_losing();
     primary.process.kill();
 }
 
-fn replace_watched_primary(fault: Fault, sentinels: &mut Sentinels, old: usize) {
+fn replace_watched_primary(fault: Fault, sentinels: &mut Sentinels, old: usize, while_losing: &dyn Fn()) {
     match fault {
         Fault::PlannedFailover => sentinels.fail_over(),
         Fault::LosePrimary => {
-            kill_with_loss(&mut sentinels.servers[old]);
+            kill_with_loss(&mut sentinels.servers[old], while_losing);
             // Without waiting for the Sentinels to notice, by when every lost lease would be over.
             sentinels.sentinels[0].conn().run("SENTINEL FAILOVER locks");
         }
@@ -114,12 +125,12 @@ fn replace_watched_primary(fault: Fault, sentinels: &mut Sentinels, old: usize) 
     sentinels.wait_until_settled();
 }
 
-fn replace_shard_primary(fault: Fault, cluster: &mut Cluster, old: usize) {
+fn replace_shard_primary(fault: Fault, cluster: &mut Cluster, old: usize, while_losing: &dyn Fn()) {
     let new = cluster.replica_of(old);
     if fault == Fault::PlannedFailover {
         cluster.fail_over(old);
     } else {
-        kill_with_loss(&mut cluster.nodes[old]);
+        kill_with_loss(&mut cluster.nodes[old], while_losing);
         // Without waiting for the cluster to notice, by when every lost lease would be over.
         cluster.nodes[new].conn().ok("CLUSTER FAILOVER FORCE");
         cluster.nodes[new].conn().wait_for_info("role", "master");

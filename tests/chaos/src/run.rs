@@ -106,7 +106,11 @@ impl Run<'_> {
                 self.lose_locks();
             }
             self.faults.push((monotonic_us(), format!("{fault:?}")));
-            inflict(*fault, &mut self.topology, &mut self.rng);
+            // A frozen holder goes on counting on its grant, which is how a lost one comes to overlap the next.
+            let witness = &self.workers[self.rng.usize(..WORKERS)];
+            let history = self.history_of(witness.0.id());
+            inflict(*fault, &mut self.topology, &mut self.rng, &|| freeze_when_exposed(witness, &history));
+            witness.thaw();
         }
     }
 
@@ -118,25 +122,9 @@ impl Run<'_> {
             self.killed.insert(self.workers[victim].0.id());
             self.workers[victim] = self.start_worker();
         } else {
-            self.freeze_when_exposed(victim);
+            freeze_when_exposed(&self.workers[victim], &self.history_of(self.workers[victim].0.id()));
             thread::sleep(LEASE / 2 + outage(&mut self.rng));
             self.workers[victim].thaw();
-        }
-    }
-
-    /// A stop at a random moment nearly always finds a worker waiting. After a second of trying, any moment will do.
-    fn freeze_when_exposed(&self, victim: usize) {
-        let (worker, started) = (&self.workers[victim], Instant::now());
-        loop {
-            worker.freeze();
-            let steps = last_events(&self.history_of(worker.0.id()));
-            let steps = steps.into_iter().filter(|event| !matches!(event.step, Step::ValidUntil(_)));
-            let latest: BTreeMap<_, _> = steps.map(|event| (event.actor, event.step)).collect();
-            if latest.values().any(|step| matches!(step, Step::Exposed)) || started.elapsed().as_secs() > 0 {
-                return;
-            }
-            worker.thaw();
-            thread::sleep(Duration::from_millis(1));
         }
     }
 
@@ -199,6 +187,22 @@ impl Run<'_> {
     fn events(&self) -> Vec<Event> {
         let text: String = self.files().map(|file| fs::read_to_string(file).expect("a history can be read")).collect();
         text.lines().map(|line| serde_json::from_str(line).expect("a history has whole lines")).collect()
+    }
+}
+
+/// A stop at a random moment nearly always finds a worker waiting. After a second of trying, any moment will do.
+fn freeze_when_exposed(worker: &Process, history: &Path) {
+    let started = Instant::now();
+    loop {
+        worker.freeze();
+        let steps = last_events(history);
+        let steps = steps.into_iter().filter(|event| !matches!(event.step, Step::ValidUntil(_)));
+        let latest: BTreeMap<_, _> = steps.map(|event| (event.actor, event.step)).collect();
+        if latest.values().any(|step| matches!(step, Step::Exposed)) || started.elapsed().as_secs() > 0 {
+            return;
+        }
+        worker.thaw();
+        thread::sleep(Duration::from_millis(1));
     }
 }
 

@@ -33,12 +33,17 @@ impl Setup {
         use Fault::*;
         match self {
             Self::Single => &[Crash, DropReplies, FreezeServer, CutConnections, PauseWrites, BlackHole],
-            Self::SentinelGrace => &[LosePrimary, PlannedFailover, CutConnections],
+            Self::SentinelGrace => &[LosePrimary, FencedFailover, CutConnections],
             Self::SentinelWait => &[LosePrimary, FreezePrimaryUntilReplaced, PlannedFailover, CutConnections],
             Self::Cluster => &[Reshard, PlannedFailover, FreezeServer, CutConnections, PauseWrites],
             Self::ClusterGrace => &[LosePrimary, Reshard, CutConnections],
             Self::Redlock => &[Crash, FreezeServer, DropReplies, BlackHole, CutConnections],
         }
+    }
+
+    /// Sentinel takes about a second to promote, and a lease that ended sooner would hide a missing grace period.
+    pub fn lease(self) -> Duration {
+        if self == Self::SentinelGrace { LEASE * 3 } else { LEASE }
     }
 
     /// Whether every acknowledged write outlives those faults.
@@ -48,25 +53,23 @@ impl Setup {
 
     pub fn start(self) -> Topology {
         let durable = "appendonly yes\nappendfsync always";
-        let grace = format!("lock.grace-ms {}", LEASE.as_millis());
+        let grace = format!("lock.grace-ms {}", self.lease().as_millis());
         let proxied = |count| {
             let with_proxy = |server: Server| (Proxy::to(server.port), server);
             Topology::Independent(
                 (0..count).map(|_| with_proxy(Server::with(durable))).map(|(proxy, server)| (server, proxy)).collect(),
             )
         };
+        let cluster =
+            |config: &str| Topology::Cluster(Cluster::start(3, true, &format!("cluster-node-timeout 2000\n{config}")));
         match self {
             Self::Single => proxied(1),
             Self::Redlock => proxied(3),
-            Self::SentinelGrace => Topology::Sentinels(Sentinels::start(&format!("{grace}\nmin-replicas-to-write 1"))),
+            Self::SentinelGrace => Topology::Sentinels(Sentinels::start(&grace)),
             Self::SentinelWait => Topology::Sentinels(Sentinels::start(durable)),
-            Self::Cluster => Topology::Cluster(Cluster::start(3, true, "cluster-allow-replica-migration no")),
-            Self::ClusterGrace => {
-                let config = format!(
-                    "{grace}\ncluster-node-timeout 2000\ncluster-replica-validity-factor 0\ncluster-allow-replica-migration no"
-                );
-                Topology::Cluster(Cluster::start(3, true, &config))
-            }
+            // A freeze on a busy machine must not turn into an unplanned failover.
+            Self::Cluster => cluster("cluster-replica-no-failover yes"),
+            Self::ClusterGrace => cluster(&format!("{grace}\ncluster-replica-validity-factor 0")),
         }
     }
 }

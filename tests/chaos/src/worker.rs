@@ -28,7 +28,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn run(&self) {
-        let options = Options::default().lease(Lease::Renewed(LEASE)).timeout(TIMEOUT).retry_for(LEASE * 2);
+        let options =
+            Options::default().lease(Lease::Renewed(self.setup.lease())).timeout(TIMEOUT).retry_for(LEASE * 2);
         let urls = || self.urls.iter().map(String::as_str);
         let direct = |url| redis::Client::open(url).expect("a valid URL");
         match self.setup {
@@ -60,8 +61,15 @@ impl Worker {
         let is_stopping = &AtomicBool::new(false);
         thread::scope(|scope| {
             for thread in 0..3 {
-                let (once, mut actor) =
-                    (&once, Actor { thread, rng: Rng::with_seed(self.seed + u64::from(thread)), side: None });
+                let (once, mut actor) = (
+                    &once,
+                    Actor {
+                        thread,
+                        rng: Rng::with_seed(self.seed + u64::from(thread)),
+                        side: None,
+                        lease: self.setup.lease(),
+                    },
+                );
                 scope.spawn(move || {
                     while !is_stopping.load(Relaxed) {
                         once(&mut actor);
@@ -78,6 +86,7 @@ impl Worker {
 struct Actor {
     thread: u32,
     rng: Rng,
+    lease: Duration,
     /// For what does not go through the client.
     side: Option<Box<dyn Link>>,
 }
@@ -108,7 +117,8 @@ impl Actor {
 
     /// Mostly briefly, and now and then for longer than a lease.
     fn dwell(&mut self, validity: &Validity) {
-        let span = if self.rng.u32(..400) == 0 { LEASE * 3 / 2 } else { Duration::from_micros(self.rng.u64(..4000)) };
+        let span =
+            if self.rng.u32(..400) == 0 { self.lease * 3 / 2 } else { Duration::from_micros(self.rng.u64(..4000)) };
         let started = Instant::now();
         loop {
             // The time first: a stop between the two can then only shorten the claim.
@@ -117,7 +127,7 @@ impl Actor {
                 self.record(Step::ValidUntil(now + remaining.as_micros() as u64));
             }
             let left = span.saturating_sub(started.elapsed());
-            if left.is_zero() || validity.wait_for_end(left.min(LEASE / 10)) {
+            if left.is_zero() || validity.wait_for_end(left.min(self.lease / 10)) {
                 return;
             }
         }
@@ -139,20 +149,22 @@ impl Actor {
     /// With no time-out of its own, so only the server can end the wait. The server renews the lease as well.
     fn wait_for_ever(&mut self, source: &impl Source) {
         let (key, token, lease_ms) =
-            (self.ask(Mode::Exclusive), uuid::Uuid::new_v4().to_string(), LEASE.as_millis() as u64);
+            (self.ask(Mode::Exclusive), uuid::Uuid::new_v4().to_string(), self.lease.as_millis() as u64);
         let call = |name| cmd(name).arg(key).arg(&token).clone();
         let mut acquire = call("LOCK.ACQUIRE");
         acquire.arg(lease_ms).arg(&["DEPTH", "1", "BLOCK", "0", "AUTORENEW", "MAXHOLD"]).arg(lease_ms * 2);
         let outcome = self.on_the_side::<Option<u64>>(source, &acquire, Duration::from_secs(86_400));
-        let Some(fence) = self.granted(outcome, |fence| Some(*fence)) else { return thread::sleep(LEASE / 20) };
+        let Some(fence) = self.granted(outcome, |fence| Some(*fence)) else { return thread::sleep(self.lease / 20) };
         // It never counts on its hold, so that the set-ups that need WAIT can have it too.
         thread::sleep(Duration::from_millis(1));
-        let _ = self.on_the_side::<()>(source, call("LOCK.RELEASE").arg("FENCE").arg(fence), TIMEOUT);
+        if let Err(error) = self.on_the_side::<()>(source, call("LOCK.RELEASE").arg("FENCE").arg(fence), TIMEOUT) {
+            assert_ne!(error.code(), Some("ERR"), "only a fault may fail a release: {error}");
+        }
     }
 
     fn use_redlock(&mut self, redlock: &Redlock) {
         let (key, wait) = (self.ask(Mode::Exclusive), self.wait());
-        if let Some(guard) = self.granted(redlock.try_lock_for(key, wait, Lease::Renewed(LEASE)), |_| None) {
+        if let Some(guard) = self.granted(redlock.try_lock_for(key, wait, Lease::Renewed(self.lease)), |_| None) {
             self.record(Step::Exposed);
             self.dwell(&guard.validity());
             self.record(Step::Leaving);
@@ -162,7 +174,7 @@ impl Actor {
     fn use_client(&mut self, client: &Client, source: &impl Source, is_unguarded: bool) {
         let mode =
             self.rng.choice([Mode::Exclusive, Mode::Exclusive, Mode::Shared, Mode::Limited(PERMITS)]).expect("a mode");
-        let (key, wait, lease) = (self.ask(mode), self.wait(), Lease::Renewed(LEASE));
+        let (key, wait, lease) = (self.ask(mode), self.wait(), Lease::Renewed(self.lease));
         let lock = client.handle(key);
         match mode {
             Mode::Shared => self.hold(lock.try_read_for(wait, lease)),

@@ -1,3 +1,8 @@
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
 use redis::Value;
 
 use crate::{Server, free_port, text, wait_until};
@@ -7,13 +12,15 @@ const SLOTS: usize = 16384;
 /// Primaries first, then their replicas in the same order.
 pub struct Cluster {
     pub nodes: Vec<Server>,
+    /// When each node last won an election.
+    promotions: RefCell<HashMap<usize, Instant>>,
 }
 
 impl Cluster {
     pub fn start(primaries: usize, with_replicas: bool, config: &str) -> Self {
         let bus_ports: Vec<u16> = (0..primaries * (1 + usize::from(with_replicas))).map(|_| free_port()).collect();
         let start = |bus_port| Server::with(&format!("cluster-enabled yes\ncluster-port {bus_port}\n{config}"));
-        let cluster = Self { nodes: bus_ports.iter().map(start).collect() };
+        let cluster = Self { nodes: bus_ports.iter().map(start).collect(), promotions: RefCell::default() };
         for (index, node) in cluster.nodes.iter().enumerate() {
             let mut conn = node.conn();
             conn.ok(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
@@ -35,7 +42,7 @@ impl Cluster {
         let replicas = cluster.nodes.len() - primaries;
         for node in &cluster.nodes {
             let mut conn = node.conn();
-            wait_until("the replicas are known", || conn.run("CLUSTER NODES").matches("slave ").count() == replicas);
+            wait_until("the replicas are known", || conn.run("CLUSTER NODES").matches("slave").count() == replicas);
         }
         cluster
     }
@@ -46,7 +53,7 @@ impl Cluster {
             let mut conn = node.conn();
             wait_until("the cluster is up", || {
                 let known = conn.run("CLUSTER NODES");
-                let is_sound = !known.contains("handshake") && !known.contains("fail");
+                let is_sound = !known.contains("handshake") && !known.contains(",fail");
                 is_sound && known.lines().count() == self.nodes.len() && conn.run("CLUSTER INFO").contains("state:ok")
             });
         }
@@ -89,14 +96,25 @@ impl Cluster {
         let replica = self.replica_of(primary);
         self.nodes[replica].catch_up_with(&self.nodes[primary]);
         let mut conn = self.nodes[replica].conn();
-        // An election can fail, for one when it follows another closely, and the server then waits to be asked again.
+        // For four node time-outs, Redis counts a node's old votes again, and it would take over with a stale epoch.
+        if let Some(last) = self.promotions.borrow().get(&replica) {
+            let timeout_ms: u32 = conn
+                .run("CONFIG GET cluster-node-timeout")
+                .replace(|c: char| !c.is_ascii_digit(), "")
+                .parse()
+                .expect("a number");
+            thread::sleep((Duration::from_millis(4) * timeout_ms.max(1000)).saturating_sub(last.elapsed()));
+        }
+        // An election can fail, and the server gives up on it after five seconds.
+        let mut asked_at = None;
         wait_until("the replica takes over", || {
-            conn.run("CLUSTER FAILOVER");
-            (0..600).any(|_| {
-                std::thread::sleep(std::time::Duration::from_millis(10));
-                conn.info("role") == "master"
-            })
+            if asked_at.is_none_or(|at: Instant| at.elapsed() > Duration::from_secs(6)) {
+                conn.run("CLUSTER FAILOVER");
+                asked_at = Some(Instant::now());
+            }
+            conn.info("role") == "master"
         });
+        self.promotions.borrow_mut().insert(replica, Instant::now());
         self.nodes[primary].conn().wait_for_info("role", "slave");
         replica
     }
@@ -143,6 +161,16 @@ impl Cluster {
         assert!(!matches!(reply, Value::ServerError(_)), "{line} gave {}", text(&reply));
         wait_until("the slot has moved", || self.owner(key) == to);
         true
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for node in self.nodes.iter().filter(|_| thread::panicking()) {
+            let log = node.log();
+            let tail = log.lines().skip(log.lines().count().saturating_sub(12));
+            eprintln!("the node on port {}:\n{}", node.port, tail.collect::<Vec<_>>().join("\n"));
+        }
     }
 }
 
