@@ -18,8 +18,8 @@ struct Rig {
 impl Rig {
     fn start(file: &str, mode: &str) -> Self {
         let (owner, nodes) = if mode == "cluster" {
-            let cluster = Cluster::start(3, false, "");
-            (cluster.owner("report"), cluster.nodes)
+            let mut cluster = Cluster::start(3, false, "");
+            (cluster.owner("report"), std::mem::take(&mut cluster.nodes))
         } else {
             (0, vec![Server::start()])
         };

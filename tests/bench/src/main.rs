@@ -36,6 +36,9 @@ struct Arguments {
     /// One round at a twentieth of the size. It shows that the benchmark works; its figures mean nothing.
     #[arg(long)]
     quick: bool,
+    /// Print the JSON in place of the table. Both are saved either way.
+    #[arg(long)]
+    json: bool,
     /// The default is all of them.
     parts: Vec<Part>,
 }
@@ -57,7 +60,7 @@ impl Effort {
 }
 
 fn main() -> std::io::Result<()> {
-    let Arguments { rounds, quick, parts } = Arguments::parse();
+    let Arguments { rounds, quick, json: prints_json, parts } = Arguments::parse();
     let effort = if quick { Effort { rounds: 1, divisor: 20 } } else { Effort { rounds: rounds.max(1), divisor: 1 } };
     let server = server_name();
     let mut results = Results::default();
@@ -86,7 +89,8 @@ fn main() -> std::io::Result<()> {
     fs::write(dir.join(format!("{stem}.md")), &report)?;
     fs::write(dir.join(format!("{stem}.json")), serde_json::to_string_pretty(&json)?)?;
     fs::write(dir.join(format!("{stem}.svg")), chart::draw(&server, &results))?;
-    println!("{report}\nThe table, the JSON and the chart are in target/bench/{stem}.*");
+    println!("{}", if prints_json { json.to_string() } else { report });
+    eprintln!("The table, the JSON and the chart are in target/bench/{stem}.*");
     Ok(())
 }
 

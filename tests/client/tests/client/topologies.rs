@@ -11,6 +11,9 @@ use crate::{LONG, ms, renewed};
 fn a_grant_counts_only_once_replicas_have_it() {
     let primary = Server::start();
     let (replica, mut c) = (primary.replica(""), primary.conn());
+    // A new replica is sent nothing until its first acknowledgement, which can take a second.
+    c.ok("SET warm-up 1");
+    c.expect("WAIT 1 0", "1");
     let client = Client::with_options(primary.client(), renewed(3000).replicas(1).timeout(ms(1500)));
     let lock = client.handle("k");
     let guard = lock.lock().unwrap();
@@ -50,6 +53,8 @@ fn a_planned_sentinel_failover_gives_no_second_holder_and_moves_the_waiter() {
     let guard = lock.lock().unwrap();
     let waiter = thread::spawn(move || client.handle("k").lock().unwrap().fence());
     old.conn().wait_for_info("lock_waiters", 1);
+    // A grant that is still on its way needs WAIT or a grace period, as in any failover.
+    sentinels.servers[1].catch_up_with(old);
     sentinels.fail_over();
     // The old primary may not have been told yet.
     let reply = lock_harness::Conn::open(&old.url())
