@@ -9,7 +9,7 @@ use mio::{Events, Interest, Poll, Token};
 
 use crate::Effort;
 use crate::contender::{Commands, Kind, LEASE_MS, check_release, is_grant, key, token};
-use crate::results::{CPU, Results, Waits, jain_index};
+use crate::results::{CPU, Results, Waits, jain_index, summary};
 use crate::uncontended::{Bench, micros_each};
 use crate::wire::{Inbox, Reply, Wire};
 
@@ -22,7 +22,9 @@ pub fn table(clients: usize) -> String {
 }
 
 /// A name, the commands, and how long a refused client sleeps if no message wakes it.
-const CONTENDERS: [(&str, Kind, Option<Duration>); 5] = [
+type Contender = (&'static str, Kind, Option<Duration>);
+
+const CONTENDERS: [Contender; 5] = [
     (Kind::ListItem.name(), Kind::ListItem, None),
     (Kind::Lock.name(), Kind::Lock, None),
     (POLLING_1_MS, Kind::Recipe, Some(Duration::from_millis(1))),
@@ -62,22 +64,28 @@ pub fn run(effort: Effort, results: &mut Results) {
     let bench = Bench::start("maxclients 5000\ntcp-backlog 4096");
     let mut conn = bench.server.conn();
     for clients in [2, 64, effort.count(4096)] {
+        let mut measure = |(_, kind, pause): Contender| {
+            let mut crowd = Crowd::connect(&bench, kind, pause, clients);
+            crowd.drive(effort.millis(300));
+            crowd.forget();
+            let (cpu_before, started) = (bench.server.process.cpu_time(), Instant::now());
+            crowd.drive(effort.millis(1000));
+            let metrics = crowd.metrics(bench.server.process.cpu_time() - cpu_before, started);
+            drop(crowd);
+            conn.wait_for_info("connected_clients", 2);
+            conn.ok("FLUSHALL");
+            metrics
+        };
         for _ in 0..effort.rounds {
-            for (name, kind, pause) in CONTENDERS {
-                let mut crowd = Crowd::connect(&bench, kind, pause, clients);
-                crowd.drive(effort.millis(300));
-                crowd.forget();
-                let (cpu_before, started) = (bench.server.process.cpu_time(), Instant::now());
-                crowd.drive(effort.millis(1500));
-                results.add(
-                    &table(clients),
-                    name,
-                    &crowd.metrics(bench.server.process.cpu_time() - cpu_before, started),
-                );
-                drop(crowd);
-                conn.wait_for_info("connected_clients", 2);
-                conn.ok("FLUSHALL");
+            // The first two are closer to each other than one run is to the next, so they alternate three times.
+            let [list, lock, others @ ..] = CONTENDERS;
+            let turns = [(); 3].map(|()| [list, lock].map(&mut measure));
+            for (side, (name, ..)) in [list, lock].into_iter().enumerate() {
+                let median = |at: usize| summary(&turns.each_ref().map(|turn| turn[side][at].1))[0];
+                let medians = turns[0][side].iter().enumerate().map(|(at, (metric, _))| (*metric, median(at)));
+                results.add(&table(clients), name, &medians.collect::<Vec<_>>());
             }
+            others.into_iter().for_each(|other| results.add(&table(clients), other.0, &measure(other)));
         }
     }
 }
