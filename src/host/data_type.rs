@@ -150,7 +150,8 @@ fn report_unlinked(name: Name, holds: &Holds) {
     if !flags.is_primary() || flags.is_loading() {
         return;
     }
-    let has_expired = holds.last_deadline() < Some(now());
+    // Redis 8 sweeps a key during the millisecond of its expiry, where its lookups and older servers wait for the next.
+    let has_expired = holds.last_deadline() <= Some(now());
     if has_expired {
         holds.iter().for_each(|hold| MODULE.stats.count_expiry(hold));
         if Context::events_are_on() {

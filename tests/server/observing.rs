@@ -88,3 +88,11 @@ fn each_hold_has_one_event_at_its_start_and_one_at_its_end() {
     c.int("LOCK.ACQUIRE k a 60000");
     expect_events(&mut listener, &["del", "lock.acquire"]);
 }
+
+#[test]
+fn a_key_swept_in_its_last_millisecond_counts_as_expired() {
+    let (_server, mut c) = with("hz 500");
+    c.pipeline((1..=300).map(|ms| format!("LOCK.ACQUIRE k{ms} a {ms}")));
+    c.eventually("DBSIZE", "0");
+    assert_eq!(c.info_int("lock_expired_total"), 300);
+}
