@@ -125,7 +125,7 @@ fn mass_endings(effort: Effort, results: &mut Results) {
     for (name, kind, count, are_places) in cases {
         let mut bench = Bench::start("");
         let mut conn = bench.server.conn();
-        let end = Instant::now() + effort.millis(count / 125) + Duration::from_secs(1);
+        let end = Instant::now() + effort.millis(count / 125) + Duration::from_secs(4);
         for batch in in_batches(effort.count(count)) {
             let left_ms = end
                 .checked_duration_since(Instant::now())
