@@ -12,33 +12,33 @@ PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell u
 .PHONY: build module-path server run demo test test-matrix test-package chaos bench lint package install
 
 build:
-	@.ci/need build
+	@scripts/need build
 	cargo build --release --locked
 
 module-path: build
 	@echo "$(MODULE)"
 
 server:
-	@.ci/server >/dev/null
+	@scripts/server >/dev/null
 
 run: build server
-	@.ci/need cli
+	@scripts/need cli
 	@mkdir -p target/run
 	@echo "In another terminal: redis-cli -p $(PORT) LOCK.ACQUIRE stock:42 alice 30000"
-	@exec "$$(.ci/server)" redis.conf --port $(PORT) --dir target/run --loadmodule "$(MODULE)"
+	@exec "$$(scripts/server)" redis.conf --port $(PORT) --dir target/run --loadmodule "$(MODULE)"
 
 demo: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
 
 test: build server
-	@.ci/need cli python node
+	@scripts/need cli python node
 	$(WITH_MODULE) cargo test --workspace --locked --no-fail-fast
 	$(WITH_MODULE) "$(TARGET)/debug/examples/flash_sale"
 
 test-matrix: build
-	@.ci/need cli
+	@scripts/need cli
 	@set -e; for package in $(SERVERS); do \
-		server=$$(.ci/server $$package); \
+		server=$$(scripts/server $$package); \
 		"$$server" --version; \
 		REDIS_SERVER="$$server" $(WITH_MODULE) cargo test --quiet --workspace --locked --test server --test client -- --nocapture; \
 	done
@@ -55,10 +55,10 @@ bench: build server
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
 lint:
-	@.ci/need build shellcheck python node
+	@scripts/need build shellcheck python node
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run .ci/need .ci/server .ci/test-package docs/examples/*.sh tests/adoption/drivers/*.sh
+	shellcheck .ci/run .ci/test-package scripts/need scripts/server docs/examples/*.sh tests/adoption/drivers/*.sh
 	target/python/bin/ruff check --no-cache docs tests
 	target/python/bin/ruff format --no-cache --check docs/examples tests/adoption
 	target/python/bin/mypy --strict --cache-dir target/mypy docs/examples

@@ -10,8 +10,8 @@ use lock_harness::{Conn, PATIENCE, Process, project_root, wait_until};
 fn command(program: &str, port: u16) -> Command {
     static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
     let root = project_root();
-    let install = || Command::new(root.join(".ci/need")).args(["python", "node", "cli"]).status();
-    assert!(IS_INSTALLED.get_or_init(|| install().is_ok_and(|status| status.success())), ".ci/need failed");
+    let install = || Command::new(root.join("scripts/need")).args(["python", "node", "cli"]).status();
+    assert!(IS_INSTALLED.get_or_init(|| install().is_ok_and(|status| status.success())), "scripts/need failed");
 
     let mut command = Command::new(program);
     command

@@ -20,7 +20,7 @@ pub fn module_path() -> &'static Path {
 /// `REDIS_SERVER`, or else the server that `make run` uses.
 pub fn server_binary() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| output(&mut Command::new(project_root().join(".ci/server"))))
+    PATH.get_or_init(|| output(&mut Command::new(project_root().join("scripts/server"))))
 }
 
 fn output(command: &mut Command) -> PathBuf {
