@@ -2,6 +2,8 @@ PORT ?= 6400
 DURATION ?= 60
 PREFIX ?= /usr
 SERVERS ?= redis-server=7.0 redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
+# The module refuses these, or warns about them.
+OLD_SERVERS ?= redis-server=7.0.4 redis-server=7.0.11
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 MODULE := $(TARGET)/release/libredis_lock.$(if $(filter Darwin,$(shell uname)),dylib,so)
@@ -41,6 +43,11 @@ test-matrix: build
 		server=$$(scripts/server $$package); \
 		"$$server" --version; \
 		REDIS_SERVER="$$server" $(WITH_MODULE) cargo test --quiet --workspace --locked --test server --test client -- --nocapture; \
+	done
+	@set -e; for package in $(OLD_SERVERS); do \
+		server=$$(scripts/server $$package); \
+		"$$server" --version; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) cargo test --quiet --workspace --locked --test server versions::; \
 	done
 
 test-package: package server

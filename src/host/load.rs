@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use super::api::{self, Context, Registration, Str, call, raw, shielded};
 use super::state::MODULE;
-use super::{data_type, events, register, settings, stats};
+use super::{data_type, events, register, settings, stats, version};
 use crate::command::settings::Settings;
 
 /// Valkey refuses CLUSTER MIGRATESLOTS unless every module sets this. Redis gives the bit no such meaning.
@@ -48,13 +48,9 @@ pub unsafe extern "C" fn RedisModule_OnLoad(
 }
 
 fn load(ctx: Context, arguments: &[Str]) -> Result<(), String> {
-    // SAFETY: the pointers were just fetched, and the second is null on Redis 7.0.
-    let (is_recent, known_options) = unsafe {
-        ({ raw::RedisModule_SetCommandInfo }.is_some(), raw::RedisModule_GetModuleOptionsAll.map_or(0, |all| all()))
-    };
-    if !is_recent {
-        return Err("it needs Redis 7.0 or later, or Valkey".into());
-    }
+    version::check()?;
+    // SAFETY: the pointer was just fetched. It is null on Redis 7.0.
+    let known_options = unsafe { raw::RedisModule_GetModuleOptionsAll.map_or(0, |all| all()) };
     // What a user can get wrong comes first, while a failure still leaves nothing registered.
     settings::register(ctx, Settings::from_arguments(arguments.iter().map(|argument| argument.bytes()))?)?;
 

@@ -3,6 +3,7 @@
 //! On a primary, holds change in two places only, lock commands and the timer, and both go through `commit`. Every other callback
 //! leaves a note in the `inbox`, because writing from there corrupts replication or aborts a paused server.
 
+mod allocator;
 mod api;
 mod blocked;
 mod call;
@@ -18,6 +19,7 @@ mod settings;
 mod state;
 mod stats;
 mod timer;
+mod version;
 
 #[cfg(not(test))]
-pub use redis_module::alloc::RedisAlloc as Allocator;
+pub use allocator::Allocator;

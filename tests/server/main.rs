@@ -18,4 +18,5 @@ mod settings;
 mod shared;
 mod support;
 mod ties;
+mod versions;
 mod waiting;

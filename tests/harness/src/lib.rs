@@ -3,6 +3,7 @@
 mod cluster;
 mod conn;
 mod paths;
+mod preload;
 mod process;
 mod proxy;
 mod sentinel;

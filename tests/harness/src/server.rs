@@ -26,6 +26,7 @@ pub struct Server {
     pub port: u16,
     pub process: Process,
     is_sentinel: bool,
+    env: Vec<(String, String)>,
     dir: TempDir,
 }
 
@@ -44,25 +45,36 @@ impl Server {
 
     /// `prepare` fills the server's directory first.
     pub fn with_files(config: &str, prepare: impl FnOnce(&Path)) -> Self {
-        let config = format!("loadmodule \"{}\"\n{config}", module_path().display());
-        Self::try_start(&config, prepare).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
+        Self::with_env(config, &[], prepare)
+    }
+
+    /// `env` is added to the server's environment, also after a restart.
+    pub fn with_env(config: &str, env: &[(&str, &str)], prepare: impl FnOnce(&Path)) -> Self {
+        let config = format!("{DATA_SERVER}loadmodule \"{}\"\n{config}", module_path().display());
+        Self::launch(&config, false, env, prepare).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
     }
 
     /// Loads no module unless `config` does. The error is the server's output.
     pub fn try_start(config: &str, prepare: impl FnOnce(&Path)) -> Result<Self, String> {
-        Self::launch(&format!("{DATA_SERVER}{config}"), false, prepare)
+        Self::launch(&format!("{DATA_SERVER}{config}"), false, &[], prepare)
     }
 
     pub(crate) fn sentinel(config: &str) -> Self {
-        Self::launch(config, true, |_| ()).unwrap_or_else(|log| panic!("the Sentinel did not start:\n{log}"))
+        Self::launch(config, true, &[], |_| ()).unwrap_or_else(|log| panic!("the Sentinel did not start:\n{log}"))
     }
 
-    fn launch(config: &str, is_sentinel: bool, prepare: impl FnOnce(&Path)) -> Result<Self, String> {
+    fn launch(
+        config: &str,
+        is_sentinel: bool,
+        env: &[(&str, &str)],
+        prepare: impl FnOnce(&Path),
+    ) -> Result<Self, String> {
         let (dir, port) = (TempDir::new().expect("a temporary directory"), free_port());
         fs::write(dir.path().join("server.conf"), format!("port {port}\n{BASE}{config}\n"))
             .expect("a writable directory");
         prepare(dir.path());
-        let mut server = Self { port, process: spawn(dir.path(), is_sentinel), is_sentinel, dir };
+        let env: Vec<_> = env.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let mut server = Self { port, process: spawn(dir.path(), is_sentinel, &env), is_sentinel, env, dir };
         if server.comes_up() { Ok(server) } else { Err(server.log()) }
     }
 
@@ -94,7 +106,7 @@ impl Server {
     /// `kill -9` if it runs, and a new start from the same files.
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = spawn(self.dir(), self.is_sentinel);
+        self.process = spawn(self.dir(), self.is_sentinel, &self.env);
         assert!(self.comes_up(), "the server did not restart:\n{}", self.log());
     }
 
@@ -160,10 +172,10 @@ impl Server {
     }
 }
 
-fn spawn(dir: &Path, is_sentinel: bool) -> Process {
+fn spawn(dir: &Path, is_sentinel: bool, env: &[(String, String)]) -> Process {
     let errors = fs::File::create(dir.join("stderr.log")).expect("a writable directory");
     let mut command = Command::new(server_binary());
-    command.arg(dir.join("server.conf")).args(is_sentinel.then_some("--sentinel"));
+    command.arg(dir.join("server.conf")).args(is_sentinel.then_some("--sentinel")).envs(env.iter().cloned());
     Process::spawn(command.current_dir(dir).stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors))
 }
 
