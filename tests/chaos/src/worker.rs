@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use lock_harness::{Sentinels, monotonic_us};
 use redis_lock_client::redis::cluster::ClusterClient;
-use redis_lock_client::redis::{self, Cmd, FromRedisValue, RedisResult, cmd};
+use redis_lock_client::redis::{self, Cmd, FromRedisValue, RedisError, RedisResult, cmd};
 use redis_lock_client::{Client, Guard, Lease, Link, Lock, Options, Redlock, Sentinel, Source, Validity, WriteGuard};
 
 use crate::history::{Event, Mode, Step};
@@ -33,14 +33,15 @@ impl Worker {
         let urls = || self.urls.iter().map(String::as_str);
         let direct = |url| redis::Client::open(url).expect("a valid URL");
         match self.setup {
-            Setup::Single => self.use_module(direct(&*self.urls[0]), options),
+            Setup::Single => self.use_module(direct(&*self.urls[0]), direct(&*self.urls[0]), options),
             Setup::SentinelGrace | Setup::SentinelWait => {
                 let options = options.replicas((self.setup == Setup::SentinelWait).into());
-                self.use_module(Sentinel::new(urls(), Sentinels::SERVICE).expect("valid URLs"), options);
+                let source = Sentinel::new(urls(), Sentinels::SERVICE).expect("valid URLs");
+                self.use_module(source.clone(), source, options);
             }
             Setup::Cluster | Setup::ClusterGrace => {
-                let builder = ClusterClient::builder(urls()).retries(3).min_retry_wait(10).max_retry_wait(50);
-                self.use_module(builder.build().expect("valid URLs"), options);
+                let side = AnyNode(urls().map(direct).collect());
+                self.use_module(ClusterClient::new(urls()).expect("valid URLs"), side, options);
             }
             Setup::Redlock => {
                 let redlock = Redlock::new(urls().map(direct), options);
@@ -49,11 +50,11 @@ impl Worker {
         }
     }
 
-    fn use_module(&self, source: impl Source + Clone, options: Options) {
-        let client = Client::with_options(source.clone(), options);
+    fn use_module(&self, source: impl Source, side: impl Source, options: Options) {
+        let client = Client::with_options(source, options);
         self.in_threads(|actor| match actor.thread {
-            0 => actor.wait_for_ever(&source),
-            _ => actor.use_client(&client, &source, self.unguarded),
+            0 => actor.wait_for_ever(&side),
+            _ => actor.use_client(&client, &side, self.unguarded),
         });
     }
 
@@ -80,6 +81,15 @@ impl Worker {
             io::stdin().read_to_end(&mut Vec::new()).expect("standard input can be read");
             is_stopping.store(true, Relaxed);
         });
+    }
+}
+
+/// For calls on the side in a Cluster, where a `ClusterConnection` would hide an error behind minutes of retries.
+struct AnyNode(Vec<redis::Client>);
+
+impl Source for AnyNode {
+    fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
+        fastrand::choice(&self.0).expect("there are nodes").connect(timeout)
     }
 }
 
@@ -141,9 +151,15 @@ impl Actor {
     ) -> RedisResult<T> {
         let mut link = self.side.take().map_or_else(|| source.connect(TIMEOUT), Ok)?;
         link.set_timeout(timeout)?;
-        let reply = command.query(&mut *link)?;
-        self.side = Some(link);
-        Ok(reply)
+        let mut reply = command.query(&mut *link);
+        if let Some((address, _)) = reply.as_ref().err().and_then(RedisError::redirect_node) {
+            link = redis::Client::open(format!("redis://{address}"))?.connect(TIMEOUT)?;
+            link.set_timeout(timeout)?;
+            cmd("ASKING").exec(&mut *link)?;
+            reply = command.query(&mut *link);
+        }
+        self.side = reply.is_ok().then_some(link);
+        reply
     }
 
     /// With no time-out of its own, so only the server can end the wait. The server renews the lease as well.

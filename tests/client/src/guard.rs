@@ -107,8 +107,8 @@ impl<'a> WriteGuard<'a> {
 
     /// Runs a command on one key only if the hold is live at that moment, and fails with [`Error::Lost`] otherwise.
     ///
-    /// The command may not be safe to repeat, so this client does not resend it, and after [`Error::Unavailable`] it
-    /// may or may not have run. A `ClusterClient` resends as its own `retries` allow.
+    /// The command may not be safe to repeat, so it is resent only while it cannot have run. After
+    /// [`Error::Unavailable`] it may or may not have.
     pub fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let Level { lock, hold, .. } = &self.level;
         let mut call = cmd("LOCK.CALL");
@@ -118,6 +118,6 @@ impl<'a> WriteGuard<'a> {
                 call.arg(bytes);
             }
         }
-        hold.noting_loss(lock.client.node.send(&call, Duration::ZERO))
+        hold.noting_loss(lock.client.node.send_once(&call))
     }
 }

@@ -25,8 +25,10 @@ mod lock;
 mod node;
 mod options;
 mod redlock;
+mod runtime;
 mod sentinel;
 mod source;
+mod transport;
 mod validity;
 mod watchdog;
 

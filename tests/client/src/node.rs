@@ -1,33 +1,40 @@
-//! Sends commands to one source, over a pool of connections.
+//! Sends commands to one source, and resends them while it is unavailable.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value, cmd};
+use redis::{Arg, Cmd, FromRedisValue, RedisError, cmd};
 
 use crate::options::millis;
-use crate::{Error, Link, Options, Result, Source};
-
-const MAX_IDLE: usize = 64;
-
-/// A connection, and the time limit that it was last given.
-type Pooled = (Box<dyn Link>, Duration);
+use crate::runtime::{Runtime, block_on};
+use crate::transport::{Call, Limits, Manner, Pool, Transport};
+use crate::{Error, Options, Result, Source};
 
 pub(crate) struct Node {
-    source: Box<dyn Source>,
-    idle: Mutex<Vec<Pooled>>,
+    transport: Transport,
+    runtime: Arc<Runtime>,
     pub options: Options,
 }
 
 impl Node {
     pub fn new(source: impl Source, options: Options) -> Self {
-        Self { source: Box::new(source), idle: Mutex::default(), options }
+        let runtime = Arc::<Runtime>::default();
+        Self { transport: Transport::new(source, options, Limits::DEFAULT, runtime.clone()), runtime, options }
     }
 
     /// One attempt. The server may block for `blocks_for` on top of the usual time limit.
     pub fn send<T: FromRedisValue>(&self, command: &Cmd, blocks_for: Duration) -> Result<T> {
-        self.exchange(blocks_for, |link| command.query(link))
+        self.exchange(command, if blocks_for.is_zero() { Manner::Quick } else { Manner::Blocking(blocks_for) })
+    }
+
+    /// For a command that must not run twice: it is resent only while it cannot have run.
+    pub fn send_once<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let reply = self.retry(|| match self.attempt(command, Manner::Quick) {
+            Err(failure) if !failure.may_have_run => Err(failure.error),
+            outcome => Ok(outcome),
+        })??;
+        Ok(redis::from_redis_value(reply).map_err(RedisError::from)?)
     }
 
     /// For commands that are safe to repeat.
@@ -49,40 +56,25 @@ impl Node {
     pub fn renew(&self, key: &[u8], token: &str, fence: u64, lease: Duration) -> Result<()> {
         let mut renew = cmd("LOCK.RENEW");
         renew.arg(key).arg(token).arg(millis(lease)).arg("FENCE").arg(fence);
-        let Options { replicas: required, timeout, .. } = self.options;
-        if required == 0 {
-            return self.send(&renew, Duration::ZERO);
-        }
-        // One write, so that WAIT runs on the same connection, whatever a cluster connection retries or redirects.
-        let both = [renew.get_packed_command(), cmd("WAIT").arg(required).arg(millis(timeout)).get_packed_command()];
-        let replies = self.exchange(timeout, |link| {
-            link.req_packed_commands(&both.concat(), 0, 2)?.into_iter().map(Value::extract_error).collect()
-        })?;
-        let (_, acknowledged): (i64, u32) = redis::from_redis_value(Value::Array(replies)).map_err(RedisError::from)?;
-        if acknowledged < required { Err(Error::NotReplicated { acknowledged, required }) } else { Ok(()) }
+        let Options { replicas, timeout, .. } = self.options;
+        self.exchange(&renew, if replicas == 0 { Manner::Quick } else { Manner::Acknowledged(timeout) })
     }
 
-    fn exchange<T>(&self, blocks_for: Duration, talk: impl FnOnce(&mut dyn Link) -> RedisResult<T>) -> Result<T> {
-        let pooled = self.idle().pop();
-        let (mut link, old_timeout) = match pooled {
-            Some(pooled) => pooled,
-            None => (self.source.connect(self.options.timeout)?, Duration::ZERO),
-        };
-        let timeout = self.options.timeout.saturating_add(blocks_for);
-        let limited = if timeout == old_timeout { Ok(()) } else { link.set_timeout(timeout) };
-        let outcome = limited.and_then(|()| talk(&mut *link)).map_err(Error::from);
-        let mut idle = self.idle();
-        match &outcome {
-            // The others lead to the same server, which may be gone or no longer the primary.
-            Err(error @ Error::Unavailable(_)) if !error.is_try_again() => idle.clear(),
-            _ if idle.len() < MAX_IDLE && link.is_open() => idle.push((link, timeout)),
-            _ => {}
-        }
-        outcome
+    fn exchange<T: FromRedisValue>(&self, command: &Cmd, manner: Manner) -> Result<T> {
+        Ok(redis::from_redis_value(self.attempt(command, manner)?).map_err(RedisError::from)?)
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Pooled>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    fn attempt(&self, command: &Cmd, manner: Manner) -> crate::transport::Outcome {
+        let Some(Arg::Simple(key)) = command.args_iter().nth(1) else { unreachable!("every lock command has a key") };
+        let loan = |pool: &Arc<Pool>| matches!(manner, Manner::Blocking(_)).then(|| pool.lend());
+        block_on(self.transport.send(key, None, |pool| (Call::new(command.clone(), manner.clone()), loan(pool))))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.runtime.wind_down();
+        self.transport.close_idle();
     }
 }
 

@@ -15,11 +15,20 @@ pub trait Source: Send + Sync + 'static {
 pub trait Link: ConnectionLike + Send {
     /// Limits each later read and write.
     fn set_timeout(&mut self, timeout: Duration) -> RedisResult<()>;
+
+    /// The plain connection inside, if the client may use it directly. Only then can it pipeline its calls.
+    fn as_connection(&mut self) -> Option<&mut Connection> {
+        None
+    }
 }
 
 impl Link for Connection {
     fn set_timeout(&mut self, timeout: Duration) -> RedisResult<()> {
         self.set_read_timeout(Some(timeout)).and(self.set_write_timeout(Some(timeout)))
+    }
+
+    fn as_connection(&mut self) -> Option<&mut Connection> {
+        Some(self)
     }
 }
 
@@ -35,6 +44,8 @@ impl Source for redis::Client {
     }
 }
 
+/// The client takes only the seeds, credentials, TLS settings and address map from it. It connects to each node and
+/// follows the slots itself, so that its own time limits hold, whatever the `ClusterClient`'s retries are.
 impl Source for ClusterClient {
     fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
         let config = ClusterConfig::new().set_connection_timeout(timeout).set_response_timeout(timeout);

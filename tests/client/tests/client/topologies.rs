@@ -1,8 +1,9 @@
 use std::thread;
+use std::time::Instant;
 
-use lock_harness::{Cluster, PATIENCE, Sentinels, Server};
+use lock_harness::{Cluster, PATIENCE, Proxy, Sentinels, Server, wait_until};
 use redis::Cmd;
-use redis::cluster::ClusterClient;
+use redis::cluster::{ClusterClient, NodeAddress};
 use redis_lock_client::{Client, Error, Lease, Options, Sentinel};
 
 use crate::{LONG, ms, renewed};
@@ -90,4 +91,86 @@ fn a_guard_and_a_waiter_follow_their_slot_through_a_cluster() {
     let fence = guard.fence();
     guard.release().unwrap();
     assert!(waiter.join().unwrap() > fence);
+}
+
+#[test]
+fn a_guard_and_a_waiter_outlive_a_frozen_cluster_primary() {
+    let cluster = Cluster::start(3, true, "cluster-node-timeout 1500");
+    // The only seed is the node that freezes, and the lease is shorter than 16 retries on it.
+    let source = ClusterClient::new([cluster.nodes[0].url()]).unwrap();
+    let client = Client::with_options(source, renewed(12_000).timeout(ms(1000)).retry_for(PATIENCE));
+    let lock = client.handle("b");
+    let guard = lock.lock().unwrap();
+    let waiter = thread::spawn(move || client.handle("b").lock().unwrap().fence());
+    cluster.nodes[0].conn().wait_for_info("lock_waiters", 1);
+    cluster.nodes[3].catch_up_with(&cluster.nodes[0]);
+    cluster.nodes[0].process.freeze();
+    assert!(!guard.validity().wait_for_end(ms(13_000)), "the guard was lost");
+    cluster.nodes[3].conn().wait_for_info("lock_waiters", 1);
+    let fence = guard.fence();
+    guard.release().unwrap();
+    assert!(waiter.join().unwrap() > fence);
+
+    let started_since = Client::new(ClusterClient::new(cluster.urls()).unwrap());
+    assert!(started_since.handle("b").try_lock().unwrap().is_some(), "a frozen seed does not stop a new client");
+}
+
+#[test]
+fn retry_for_holds_whatever_is_wrong_with_a_cluster() {
+    let mut cluster = Cluster::start(2, false, "cluster-node-timeout 500");
+    let source = ClusterClient::new(cluster.urls()).unwrap();
+    let new_client = || Client::with_options(source.clone(), Options::default().timeout(ms(500)).retry_for(ms(300)));
+    let used = new_client();
+    used.handle("b").lock().unwrap().release().unwrap();
+    let gives_up = |words: &str| {
+        for client in [used.clone(), new_client()] {
+            let started = Instant::now();
+            let error = client.handle("b").try_lock().err().unwrap();
+            assert!(matches!(error, Error::Unavailable(_)) && error.to_string().contains(words), "{error}");
+            assert!(started.elapsed() < ms(6000), "{words}: {:?}", started.elapsed());
+        }
+    };
+    let mut c = cluster.nodes[0].conn();
+    c.ok("CONFIG SET lock.grace-ms 600000");
+    gives_up("grace");
+    cluster.nodes[1].process.kill();
+    wait_until("the cluster is down", || c.run("CLUSTER INFO").contains("state:fail"));
+    gives_up("down");
+    cluster.nodes[0].process.freeze();
+    gives_up("");
+    cluster.nodes[0].process.kill();
+    gives_up("refused");
+}
+
+#[test]
+fn a_cluster_client_s_settings_are_used_and_its_retries_are_not() {
+    let cluster = Cluster::start(2, false, "");
+    for node in &cluster.nodes {
+        node.conn().ok("ACL SETUSER locker on >secret ~* +@all");
+    }
+    let (proxy, mut c) = (Proxy::to(cluster.nodes[1].port), cluster.nodes[1].conn());
+    let through_proxy = [cluster.nodes[1].port, proxy.port].map(|port| NodeAddress::new("127.0.0.1", port));
+    let builder = || ClusterClient::builder([cluster.nodes[0].url()]).username("locker");
+    let source = builder().password("secret").node_address_map([through_proxy.into()].into()).build().unwrap();
+    let lock = Client::new(source).handle("a");
+    let guard = lock.lock().unwrap();
+    assert!(c.run("CLIENT LIST").contains("user=locker"));
+    proxy.drop_reply_to("LOCK.CALL");
+    assert!(matches!(guard.call::<i64>(&Cmd::incr("{a}t", 1)), Err(Error::Unavailable(_))));
+    c.expect("GET {a}t", "1");
+    let stranger = Client::new(builder().password("wrong").build().unwrap());
+    assert!(matches!(stranger.handle("a").try_lock(), Err(Error::Redis(_))));
+}
+
+#[test]
+fn a_lock_works_in_a_slot_that_is_half_moved() {
+    let cluster = Cluster::start(2, false, "");
+    let lock = Client::new(ClusterClient::new(cluster.urls()).unwrap()).handle("b");
+    let guard = lock.lock().unwrap();
+    cluster.open_slot(cluster.slot("b"), 0, 1);
+    cluster.move_keys(cluster.slot("b"), 0, 1);
+    guard.renew(ms(60_000)).unwrap();
+    guard.release().unwrap();
+    let _guard = lock.lock().unwrap();
+    cluster.nodes[1].conn().expect("DBSIZE", "1");
 }
