@@ -3,12 +3,14 @@
 mod acl;
 mod basics;
 mod cluster;
+mod durability;
 mod eviction;
 mod fixtures;
 mod grace;
 mod guarded;
 mod input;
 mod keyspace;
+mod manual;
 mod observing;
 mod payloads;
 mod persistence;
