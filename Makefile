@@ -11,7 +11,10 @@ WITH_MODULE := LOCK_MODULE="$(MODULE)"
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
-.PHONY: build module-path server run demo test test-matrix test-package chaos bench lint package install
+# The programs that scripts/need has chosen.
+export PATH := $(CURDIR)/target/bin:$(PATH)
+
+.PHONY: build module-path server port run demo test test-fresh test-matrix test-package chaos bench lint portable package install
 
 build:
 	@scripts/need build
@@ -21,13 +24,18 @@ module-path: build
 	@echo "$(MODULE)"
 
 server:
-	@scripts/server >/dev/null
+	@scripts/need server
 
-run: build server
+port:
+	@PORT="$(PORT)" scripts/need port
+
+run: port build server
 	@scripts/need cli
 	@mkdir -p target/run
+	@# A copy that loads the module itself, so that CONFIG REWRITE neither changes redis.conf nor loads it twice.
+	@{ cat redis.conf; echo 'loadmodule "$(MODULE)"'; } >target/run/redis.conf
 	@echo "In another terminal: redis-cli -p $(PORT) LOCK.ACQUIRE stock:42 alice 30000"
-	@exec "$$(scripts/server)" redis.conf --port $(PORT) --dir target/run --loadmodule "$(MODULE)"
+	@exec "$$(scripts/server)" target/run/redis.conf --port $(PORT) --dir target/run
 
 demo: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
@@ -36,6 +44,10 @@ test: build server
 	@scripts/need cli python node
 	$(WITH_MODULE) cargo test --workspace --locked --no-fail-fast
 	$(WITH_MODULE) "$(TARGET)/debug/examples/flash_sale"
+
+# The options are at the top of the script.
+test-fresh:
+	scripts/test-fresh $(ARGS)
 
 test-matrix: build
 	@scripts/need cli
@@ -62,19 +74,34 @@ bench: build server
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
 lint:
-	@scripts/need build shellcheck python node
+	@scripts/need build clippy shellcheck python node
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run .ci/test-package scripts/need scripts/server docs/examples/*.sh tests/adoption/drivers/*.sh
-	target/python/bin/ruff check --no-cache docs tests
-	target/python/bin/ruff format --no-cache --check docs/examples tests/adoption
+	shellcheck .ci/run .ci/test-package scripts/need scripts/server scripts/test-fresh scripts/*.sh \
+		docs/examples/*.sh tests/adoption/drivers/*.sh
+	target/python/bin/ruff check --no-cache docs scripts tests
+	target/python/bin/ruff format --no-cache --check docs/examples scripts tests/adoption
 	target/python/bin/mypy --strict --cache-dir target/mypy docs/examples
 	for file in docs/examples/*.js tests/adoption/drivers/*.js; do node --check "$$file" || exit; done
 
-package: build
+# With glibc, a build needs a C library as new as the builder's. Zig links against an older one's symbols.
+GLIBC_HOST := $(filter %-linux-gnu,$(shell rustc --print host-tuple 2>/dev/null))
+ifeq ($(GLIBC_HOST),)
+PACKAGED_MODULE := $(MODULE)
+portable: build
+else
+PACKAGED_MODULE := $(TARGET)/$(GLIBC_HOST)/release/libredis_lock.so
+# Not from here: below its working directory, Zig gives its headers relative paths, which bindgen cannot follow.
+portable:
+	@scripts/need build zig
+	cd src && PATH="$(CURDIR)/target/tools/zig/bin:$$PATH" \
+		cargo zigbuild --release --locked --target $(GLIBC_HOST).2.28 --target-dir "$(TARGET)"
+endif
+
+package: portable
 	rm -rf "target/dist/$(PACKAGE)"
 	mkdir -p "target/dist/$(PACKAGE)"
-	cp -R "$(MODULE)" redis.conf README.md docs "target/dist/$(PACKAGE)/"
+	cp -R "$(PACKAGED_MODULE)" redis.conf README.md docs "target/dist/$(PACKAGE)/"
 	tar -C target/dist --exclude __pycache__ -czf "target/dist/$(PACKAGE).tar.gz" "$(PACKAGE)"
 	rm -r "target/dist/$(PACKAGE)"
 	cd target/dist && sha256sum "$(PACKAGE).tar.gz" >"$(PACKAGE).tar.gz.sha256"

@@ -4,7 +4,7 @@
 const { randomUUID } = require("node:crypto");
 const { createInterface } = require("node:readline");
 const { setTimeout: sleep } = require("node:timers/promises");
-const { Redis } = require("ioredis");
+const { Pipeline, Redis } = require("ioredis");
 
 const POLL_MS = 50;
 // Outlasts a late poll or a reconnection. A waiter that dies can idle the lock this long.
@@ -18,6 +18,8 @@ class Lock {
   token = "";
   fence = 0;
   depth = 0;
+  /** Levels of lost holds that have not been released yet. */
+  #lost = 0;
 
   /**
    * @param {import("ioredis").Redis | import("ioredis").Cluster} client
@@ -25,6 +27,9 @@ class Lock {
    * @param {number} ttlMs
    */
   constructor(client, key, ttlMs) {
+    // It would answer a command with itself, and send it later or never.
+    if (client instanceof Pipeline) throw new TypeError("Lock needs a client, not a pipeline");
+    if (typeof client.call !== "function") throw new TypeError("Lock needs a client of ioredis");
     this.client = client;
     this.key = key;
     this.ttlMs = ttlMs;
@@ -60,6 +65,10 @@ class Lock {
 
   /** @returns {Promise<void>} */
   async release() {
+    if (this.depth === 0 && this.#lost > 0) {
+      this.#lost -= 1;
+      throw new LockLostError(`lost ${this.key}`);
+    }
     this.#requireHold();
     // Counted first, so that the next release makes up for one that fails.
     this.depth -= 1;
@@ -74,11 +83,15 @@ class Lock {
    */
   async hold(waitMs, work) {
     if (!(await this.acquire(waitMs))) throw new Error(`${this.key} is busy`);
+    let result;
     try {
-      return await work(this.fence);
-    } finally {
-      await this.release();
+      result = await work(this.fence);
+    } catch (error) {
+      await this.release().catch((failure) => process.emitWarning(`The release failed too: ${failure.message}`));
+      throw error;
     }
+    await this.release();
+    return result;
   }
 
   /**
@@ -97,6 +110,7 @@ class Lock {
   }
 
   #requireHold() {
+    if (this.depth === 0 && this.#lost > 0) throw new LockLostError(`lost ${this.key}`);
     if (this.depth === 0) throw new Error(`${this.key} was not acquired`);
   }
 
@@ -106,12 +120,18 @@ class Lock {
    * @returns {Promise<number | null>}
    */
   async #call(command, ...args) {
+    let reply;
     try {
-      return await this.client.call(command, this.key, this.token, ...args);
+      reply = await this.client.call(command, this.key, this.token, ...args);
     } catch (error) {
       if (!error.message.startsWith("NOTHELD")) throw error;
+      this.#lost += this.depth;
+      this.depth = 0;
       throw new LockLostError(`lost ${this.key}: ${error.message}`, { cause: error });
     }
+    // The option stringNumbers makes text of an integer.
+    if (reply === null || /^\d+$/.test(reply)) return reply;
+    throw new TypeError(`${command} gave ${reply}, not an integer: is a MULTI open?`);
   }
 }
 

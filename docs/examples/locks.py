@@ -1,5 +1,6 @@
 """A reentrant lock for redis-py. Run it to handle each line of input under a lock."""
 
+import inspect
 import os
 import sys
 import time
@@ -23,12 +24,19 @@ class Lock:
     """One owner of one lock. Threads share the client, but never a Lock."""
 
     def __init__(self, client: Redis | RedisCluster, key: str, ttl_ms: int) -> None:
+        # These would answer a command with an object, and send it later or never.
+        if hasattr(client, "execute"):
+            raise TypeError("Lock needs a client, not a pipeline")
+        if inspect.iscoroutinefunction(client.execute_command):
+            raise TypeError("Lock needs a blocking client, not one of redis.asyncio")
         self.client = client
         self.key = key
         self.ttl_ms = ttl_ms
         self.token = ""
         self.fence = 0
         self.depth = 0
+        # Levels of lost holds that have not been released yet.
+        self._lost = 0
 
     def acquire(self, wait_ms: int = 0) -> bool:
         if self.depth > 0:
@@ -44,7 +52,7 @@ class Lock:
             if fence is None:
                 # Gives up the place, and any grant whose reply never came.
                 # If this fails too, both run out by themselves.
-                with suppress(RedisError):
+                with suppress(RedisError, TypeError):
                     self._call("LOCK.CANCEL")
         if fence is None:
             return False
@@ -56,6 +64,9 @@ class Lock:
         self._call("LOCK.RENEW", self.ttl_ms, "FENCE", self.fence)
 
     def release(self) -> None:
+        if self.depth == 0 and self._lost > 0:
+            self._lost -= 1
+            raise LockLostError(f"lost {self.key}")
         self._require_hold()
         # Counted first, so that the next release makes up for one that fails.
         self.depth -= 1
@@ -67,8 +78,13 @@ class Lock:
             raise TimeoutError(f"{self.key} is busy")
         try:
             yield self.fence
-        finally:
-            self.release()
+        except BaseException as error:
+            try:
+                self.release()
+            except (LockLostError, RedisError) as failure:
+                error.add_note(f"The release failed too: {failure}")
+            raise
+        self.release()
 
     def _wait(self, wait_ms: int) -> int | None:
         deadline = time.monotonic() + wait_ms / 1000
@@ -83,19 +99,24 @@ class Lock:
                 return fence
 
     def _require_hold(self) -> None:
+        if self.depth == 0 and self._lost > 0:
+            raise LockLostError(f"lost {self.key}")
         if self.depth == 0:
             raise RuntimeError(f"{self.key} was not acquired")
 
     def _call(self, command: str, *args: str | int) -> int | None:
         try:
-            reply: int | None = self.client.execute_command(  # type: ignore[no-untyped-call]
+            reply: object = self.client.execute_command(  # type: ignore[no-untyped-call]
                 command, self.key, self.token, *args
             )
         except ResponseError as error:
             if str(error).startswith("NOTHELD"):
+                self._lost, self.depth = self._lost + self.depth, 0
                 raise LockLostError(f"lost {self.key}: {error}") from error
             raise
-        return reply
+        if reply is None or type(reply) is int:
+            return reply
+        raise TypeError(f"{command} gave {reply!r}, not an integer: is a MULTI open?")
 
 
 def main() -> None:

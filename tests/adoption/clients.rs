@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use lock_harness::{Cluster, Conn, Proxy, Server};
 
-use crate::support::{Caller, FREE, driver, shell, wait_for_more_calls, wait_for_waiters};
+use crate::support::{Caller, FREE, NOISY_CLI, driver, shell, wait_for_more_calls, wait_for_waiters};
 
 struct Rig {
     caller: Caller,
@@ -28,6 +28,9 @@ impl Rig {
         let seed = nodes[(owner + 1) % nodes.len()].port;
         let mut command = driver(file, if (file, mode) == ("drive.sh", "cluster") { seed } else { proxy.port });
         command.arg(mode).env("SEED_PORT", seed.to_string()).env("OWNER_PORT", nodes[owner].port.to_string());
+        if mode == "noisy" {
+            command.envs(NOISY_CLI);
+        }
         Self { caller: Caller::start(&mut command), proxy, conn: nodes[owner].conn(), nodes, owner }
     }
 
@@ -98,6 +101,32 @@ fn notices_a_lost_lock(mut rig: Rig) {
     assert_eq!(rig.depth(), 1);
 }
 
+fn acquires_again_after_a_loss_and_still_reports_it_at_each_open_level(mut rig: Rig) {
+    rig.caller.expect("acquire 0", "ok");
+    rig.caller.expect("acquire 0", "ok");
+    rig.conn.expect("DEL report", "1");
+    rig.caller.expect("renew", "lost");
+
+    rig.caller.expect("acquire 0", "ok");
+    assert_eq!(rig.depth(), 1);
+    rig.caller.expect("release", "ok");
+    for call in ["renew", "release", "release"] {
+        rig.caller.expect(call, "lost");
+    }
+    rig.caller.fails("release", "");
+    rig.conn.expect("LOCK.INFO report", FREE);
+}
+
+fn a_loss_never_hides_the_error_of_the_work(mut rig: Rig) {
+    rig.caller.expect("work lose", "lost");
+    for work in ["work lose fail", "work fail"] {
+        rig.caller.fails(work, "the work failed");
+        rig.conn.expect("LOCK.INFO report", FREE);
+    }
+    rig.caller.expect("work", "ok");
+    rig.conn.expect("LOCK.INFO report", FREE);
+}
+
 fn resends_keep_the_depth_right(mut rig: Rig) {
     let steps = [
         ("LOCK.ACQUIRE", "acquire 5000", 1),
@@ -145,7 +174,8 @@ fn a_lost_reply_fails_the_call_and_leaks_nothing(mut rig: Rig) {
 macro_rules! client {
     ($name:ident, $file:literal, $mode:literal, [$($more:ident),*]) => {
         client!(@ $name, $file, $mode,
-            waits_nests_renews_and_releases, gives_up_without_leaving_a_place, notices_a_lost_lock $(, $more)*);
+            waits_nests_renews_and_releases, gives_up_without_leaving_a_place, notices_a_lost_lock,
+            acquires_again_after_a_loss_and_still_reports_it_at_each_open_level $(, $more)*);
     };
     (@ $name:ident, $file:literal, $mode:literal, $($test:ident),*) => {
         mod $name {
@@ -157,7 +187,7 @@ macro_rules! client {
     };
 }
 
-client!(redis_py_resp2, "drive.py", "resp2", [resends_keep_the_depth_right]);
+client!(redis_py_resp2, "drive.py", "resp2", [resends_keep_the_depth_right, a_loss_never_hides_the_error_of_the_work]);
 client!(
     redis_py_resp3,
     "drive.py",
@@ -167,9 +197,37 @@ client!(
 client!(redis_py_cluster, "drive.py", "cluster", [resends_keep_the_depth_right]);
 client!(redis_py_from_url, "drive.py", "url", [a_lost_reply_fails_the_call_and_leaks_nothing]);
 client!(ioredis, "drive.js", "default", [resends_keep_the_depth_right, keeps_its_place_between_calls_and_connections]);
+client!(ioredis_string_numbers, "drive.js", "strings", [a_loss_never_hides_the_error_of_the_work]);
 client!(ioredis_cluster, "drive.js", "cluster", [resends_keep_the_depth_right]);
 client!(redis_cli, "drive.sh", "default", [a_lost_reply_fails_the_call_and_leaks_nothing]);
 client!(redis_cli_cluster, "drive.sh", "cluster", []);
+client!(redis_cli_that_warns, "drive.sh", "noisy", []);
+
+#[test]
+fn the_wrong_kind_of_client_is_named_and_never_gets_in() {
+    let pipelines = [("pipeline", "not a pipeline"), ("transaction", "not a pipeline")];
+    let python = [
+        ("async", "redis.asyncio"),
+        ("async-cluster", "redis.asyncio"),
+        ("async-pipeline", "not a pipeline"),
+        ("multi", "MULTI"),
+    ];
+    let node = [("foreign", "not an integer"), ("node-redis", "ioredis"), ("multi", "MULTI")];
+    for (file, mode, others) in [
+        ("drive.py", "resp3", &python[..]),
+        ("drive.py", "cluster", &[]),
+        ("drive.js", "default", &node),
+        ("drive.js", "cluster", &[]),
+    ] {
+        let mut rig = Rig::start(file, mode);
+        rig.conn.int("LOCK.ACQUIRE report rival 300000");
+        for (kind, cause) in pipelines.iter().chain(others) {
+            rig.caller.fails(&format!("with {kind}"), cause);
+        }
+        rig.conn.expect("LOCK.RELEASE report rival", "0");
+        rig.conn.expect("LOCK.INFO report", FREE);
+    }
+}
 
 #[test]
 fn redis_py_waits_past_its_read_timeout() {

@@ -58,9 +58,9 @@ fn a_terminated_script_leaves_neither_a_hold_nor_a_place() {
     wait_for_waiters(&mut conn, "report", 1);
 
     // The lease and the wait would end by themselves, so look for the CANCELs.
-    waiter.terminate();
+    waiter.signal("TERM");
     wait_until("the waiter cancels", || calls(&mut conn, "lock.cancel") == 1);
-    holder.terminate();
+    holder.signal("TERM");
     wait_until("the holder cancels", || calls(&mut conn, "lock.cancel") == 2);
     conn.expect("LOCK.INFO report", FREE);
 }

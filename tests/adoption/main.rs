@@ -3,5 +3,8 @@
 mod clients;
 mod demos;
 mod migrating;
+mod operations;
+mod prerequisites;
 mod recipes;
+mod scripts;
 mod support;

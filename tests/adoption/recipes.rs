@@ -2,12 +2,11 @@
 
 use lock_harness::Server;
 
-use crate::support::{Caller, FREE, blocks, driver, shell, wait_for_waiters};
+use crate::support::{Caller, FREE, blocks, driver, recipe_script, shell, wait_for_waiters};
 
 /// `setup` defines the recipe's inputs and its work. `pause` in it says so, and waits for a line from the test.
 fn recipe(server: &Server, heading: &str, setup: &str) -> Caller {
-    let [preamble, body] = ["Recipes", heading].map(|heading| blocks("recipes.md", heading, "sh").concat());
-    let script = format!("pause() {{ echo \"$*\"; read -r || exit 9; }}\n{setup}\n{preamble}{body}");
+    let script = format!("pause() {{ echo \"$*\"; read -r || exit 9; }}\n{setup}\n{}", recipe_script(heading));
     Caller::start(&mut shell(&script, server.port))
 }
 

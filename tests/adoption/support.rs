@@ -2,7 +2,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::mpsc::{Receiver, channel};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use lock_harness::{Conn, PATIENCE, Process, project_root, wait_until};
 
@@ -16,6 +16,7 @@ fn command(program: &str, port: u16) -> Command {
     let mut command = Command::new(program);
     command
         .current_dir(root)
+        .env("PATH", format!("{}:{}", root.join("target/bin").display(), env::var("PATH").unwrap()))
         .env("REDIS_PORT", port.to_string())
         .env("NODE_PATH", root.join("target/node/node_modules"))
         .env("PYTHONPATH", root.join("docs/examples"))
@@ -56,6 +57,11 @@ pub fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
         section.split(&opening).skip(1).map(|block| block.split("```").next().unwrap().into()).collect();
     assert!(!found.is_empty(), "{heading} in {page} has no {language} block");
     found
+}
+
+/// A recipe, after the lines that each one starts with.
+pub fn recipe_script(heading: &str) -> String {
+    ["Recipes", heading].map(|heading| blocks("recipes.md", heading, "sh").concat()).concat()
 }
 
 /// A running program that is talked to in lines.
@@ -99,9 +105,9 @@ impl Caller {
         assert!(answer.starts_with("failed") && answer.contains(words), "{line} gave {answer}");
     }
 
-    /// SIGTERM.
-    pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.process.0.id());
+    /// To it alone, not to its children.
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.0.id());
         assert!(Command::new("bash").args(["-c", &kill]).status().unwrap().success());
     }
 
@@ -112,6 +118,9 @@ impl Caller {
         (self.process.0.wait().unwrap().code().expect("no signal ended it"), self.lines.iter().collect())
     }
 }
+
+/// Makes redis-cli warn on stderr, since the server has no password, and print `(nil)` as it does on a terminal.
+pub const NOISY_CLI: [(&str, &str); 2] = [("REDISCLI_AUTH", "unused"), ("FAKETTY", "1")];
 
 pub const FREE: &str = "[mode, free, waiters, 0, holders, []]";
 

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import redis.asyncio
 from locks import Lock, LockLostError
 from redis import Redis, RedisCluster, RedisError
 
@@ -25,7 +26,38 @@ client = {
 lock = Lock(client, "report", 300_000)
 old = client.lock("report", timeout=300, sleep=0.01)
 
+
+def work(*steps):
+    """Under the lock: `lose` it, or `fail`."""
+    with lock.hold():
+        if "lose" in steps:
+            client.delete("report")
+        if "fail" in steps:
+            raise RuntimeError("the work failed")
+    return "ok"
+
+
+def in_multi():
+    single = Redis(host=HOST, port=PORT, single_connection_client=True)
+    single.execute_command("MULTI")
+    return single
+
+
+def acquire_with(kind):
+    other = {
+        "async": lambda: redis.asyncio.Redis(host=HOST, port=PORT),
+        "async-cluster": lambda: redis.asyncio.RedisCluster(host=HOST, port=PORT),
+        "async-pipeline": lambda: redis.asyncio.Redis(host=HOST, port=PORT).pipeline(),
+        "pipeline": lambda: client.pipeline(transaction=False),
+        "transaction": lambda: client.pipeline(transaction=True),
+        "multi": in_multi,
+    }[kind]()
+    return "ok" if Lock(other, "report", 300_000).acquire() else "busy"
+
+
 calls = {
+    "work": work,
+    "with": acquire_with,
     "acquire": lambda wait_ms: "ok" if lock.acquire(int(wait_ms)) else "busy",
     "renew": lambda: lock.renew() or "ok",
     "release": lambda: lock.release() or "ok",
@@ -45,6 +77,6 @@ for line in sys.stdin:
         answer = calls[name](*args)
     except LockLostError:
         answer = "lost"
-    except (RedisError, RuntimeError) as error:
+    except (RedisError, RuntimeError, TypeError) as error:
         answer = f"failed {type(error).__name__}: {error}"
     print(answer, flush=True)
