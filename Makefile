@@ -29,7 +29,7 @@ server:
 port:
 	@PORT="$(PORT)" scripts/need port
 
-run: port build server
+run: port server build
 	@scripts/need cli
 	@mkdir -p target/run
 	@# A copy that loads the module itself, so that CONFIG REWRITE neither changes redis.conf nor loads it twice.
@@ -40,7 +40,7 @@ run: port build server
 demo: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
 
-test: build server
+test: server build
 	@scripts/need cli python node
 	$(WITH_MODULE) cargo test --workspace --locked --no-fail-fast
 	$(WITH_MODULE) "$(TARGET)/debug/examples/flash_sale"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# For scripts/need: each way to install. Only apt_install writes outside target/. Each says so first, and prints only to stderr.
+# For scripts/need: each way to install. Only apt_install writes outside target/.
+# Each says so first, and prints only to stderr.
 
 apt_install() {
     have apt-get || fail "Please install your system's equivalent of these Debian packages: $*"

@@ -21,7 +21,8 @@ const EXAMPLE: (&str, &str, bool) = ("locks.sh", "report", true);
 const INPUTS: &str = "user=7 from=a to=b
 date() { echo 600; }
 has_order() { false; }
-create_order() { work; }; run_job() { work; }; lead_one_step() { work || exit; }; transfer() { work; }; export_report() { work; }";
+lead_one_step() { work || exit; }
+create_order() { work; }; run_job() { work; }; transfer() { work; }; export_report() { work; }";
 
 const ON_THE_EXAMPLE: &str = "source docs/examples/locks.sh
 trap lock_cancel EXIT
