@@ -71,6 +71,7 @@ chaos: build server
 
 # 4096 clients need more files than most shells allow.
 bench: build server
+	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
 lint:

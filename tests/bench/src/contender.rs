@@ -82,7 +82,9 @@ impl Commands {
         match kind {
             Kind::Floor | Kind::Native | Kind::Recipe => encode(out, &["SET", key, token, "NX", "PX", lease_ms]),
             Kind::Lock => encode(out, &[&["LOCK.ACQUIRE", key, token, lease_ms], options].concat()),
-            Kind::LockResendable => encode(out, &["LOCK.ACQUIRE", key, token, lease_ms, "DEPTH", "1"]),
+            Kind::LockResendable => {
+                encode(out, &[&["LOCK.ACQUIRE", key, token, lease_ms, "DEPTH", "1"], options].concat())
+            }
             Kind::ReentrantLua => encode(out, &["EVALSHA", &self.enter, "1", key, token, lease_ms]),
             Kind::ListItem => encode(out, &["BLPOP", key, "0"]),
         }

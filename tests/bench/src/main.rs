@@ -1,10 +1,13 @@
 //! The lock beside its alternatives. docs/performance.md explains the method.
 
+mod callgrind;
 mod chart;
 mod contended;
 mod contender;
 mod expiry;
+mod instructions;
 mod libraries;
+mod modules;
 mod results;
 mod scale;
 mod targets;
@@ -12,15 +15,18 @@ mod uncontended;
 mod wire;
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use lock_harness::{Server, project_root};
 
+use modules::Module;
 use results::Results;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    Instructions,
     Uncontended,
     Contended,
     Libraries,
@@ -39,6 +45,12 @@ struct Arguments {
     /// Print the JSON in place of the table. Both are saved either way.
     #[arg(long)]
     json: bool,
+    /// Another build of the module, to measure beside this one.
+    #[arg(long, value_name = "FILE", value_parser = modules::existing_file)]
+    beside: Option<PathBuf>,
+    /// Keep callgrind's files in this directory, for callgrind_annotate.
+    #[arg(long, value_name = "DIR")]
+    profiles: Option<PathBuf>,
     /// The default is all of them.
     parts: Vec<Part>,
 }
@@ -60,12 +72,13 @@ impl Effort {
 }
 
 fn main() -> std::io::Result<()> {
-    let Arguments { rounds, quick, json: prints_json, parts } = Arguments::parse();
+    let Arguments { rounds, quick, json: prints_json, beside, profiles, parts } = Arguments::parse();
     let effort = if quick { Effort { rounds: 1, divisor: 20 } } else { Effort { rounds: rounds.max(1), divisor: 1 } };
-    let server = server_name();
+    let (server, modules) = (server_name(), Module::all(beside));
     let mut results = Results::default();
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         match part {
+            Part::Instructions => instructions::run(effort, &modules, profiles.as_deref(), &mut results),
             Part::Uncontended => uncontended::run(effort, &mut results),
             Part::Contended => contended::run(effort, &mut results),
             Part::Libraries => libraries::run(effort, &mut results),

@@ -28,7 +28,10 @@ pub struct Bench {
 
 impl Bench {
     pub fn start(config: &str) -> Self {
-        let server = Server::with(config);
+        Self::on(Server::with(config))
+    }
+
+    pub fn on(server: Server) -> Self {
         Self { commands: Commands::prepare(&server), wire: Wire::open(server.port), server }
     }
 

@@ -27,6 +27,7 @@ pub struct Server {
     pub process: Process,
     is_sentinel: bool,
     env: Vec<(String, String)>,
+    wrapper: Vec<String>,
     dir: TempDir,
 }
 
@@ -51,22 +52,30 @@ impl Server {
     /// `env` is added to the server's environment, also after a restart.
     pub fn with_env(config: &str, env: &[(&str, &str)], prepare: impl FnOnce(&Path)) -> Self {
         let config = format!("{DATA_SERVER}loadmodule \"{}\"\n{config}", module_path().display());
-        Self::launch(&config, false, env, prepare).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
+        Self::launch(&config, false, env, &[], prepare).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
     }
 
     /// Loads no module unless `config` does. The error is the server's output.
     pub fn try_start(config: &str, prepare: impl FnOnce(&Path)) -> Result<Self, String> {
-        Self::launch(&format!("{DATA_SERVER}{config}"), false, &[], prepare)
+        Self::launch(&format!("{DATA_SERVER}{config}"), false, &[], &[], prepare)
+    }
+
+    /// Inside `wrapper`, a program and its arguments, which must keep its process id as valgrind does. Loads no module
+    /// unless `config` does.
+    pub fn under(wrapper: &[&str], config: &str) -> Self {
+        Self::launch(&format!("{DATA_SERVER}{config}"), false, &[], wrapper, |_| ())
+            .unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
     }
 
     pub(crate) fn sentinel(config: &str) -> Self {
-        Self::launch(config, true, &[], |_| ()).unwrap_or_else(|log| panic!("the Sentinel did not start:\n{log}"))
+        Self::launch(config, true, &[], &[], |_| ()).unwrap_or_else(|log| panic!("the Sentinel did not start:\n{log}"))
     }
 
     fn launch(
         config: &str,
         is_sentinel: bool,
         env: &[(&str, &str)],
+        wrapper: &[&str],
         prepare: impl FnOnce(&Path),
     ) -> Result<Self, String> {
         let (dir, port) = (TempDir::new().expect("a temporary directory"), free_port());
@@ -74,7 +83,9 @@ impl Server {
             .expect("a writable directory");
         prepare(dir.path());
         let env: Vec<_> = env.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        let mut server = Self { port, process: spawn(dir.path(), is_sentinel, &env), is_sentinel, env, dir };
+        let wrapper: Vec<_> = wrapper.iter().map(|&word| word.into()).collect();
+        let process = spawn(dir.path(), is_sentinel, &env, &wrapper);
+        let mut server = Self { port, process, is_sentinel, env, wrapper, dir };
         if server.comes_up() { Ok(server) } else { Err(server.log()) }
     }
 
@@ -106,7 +117,7 @@ impl Server {
     /// `kill -9` if it runs, and a new start from the same files.
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = spawn(self.dir(), self.is_sentinel, &self.env);
+        self.process = spawn(self.dir(), self.is_sentinel, &self.env, &self.wrapper);
         assert!(self.comes_up(), "the server did not restart:\n{}", self.log());
     }
 
@@ -172,9 +183,11 @@ impl Server {
     }
 }
 
-fn spawn(dir: &Path, is_sentinel: bool, env: &[(String, String)]) -> Process {
+fn spawn(dir: &Path, is_sentinel: bool, env: &[(String, String)], wrapper: &[String]) -> Process {
     let errors = fs::File::create(dir.join("stderr.log")).expect("a writable directory");
-    let mut command = Command::new(server_binary());
+    let mut words = wrapper.iter().map(Path::new).chain([server_binary()]);
+    let mut command = Command::new(words.next().expect("a program"));
+    command.args(words);
     command.arg(dir.join("server.conf")).args(is_sentinel.then_some("--sentinel")).envs(env.iter().cloned());
     Process::spawn(command.current_dir(dir).stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors))
 }
