@@ -1,14 +1,15 @@
 //! Distributed locks as native Redis commands.
 //!
-//! A request goes `command` (parse) → `lock` (decide) → `host` (store, replicate, notify, wake).
+//! A request goes `command` (parse) → `engine` (open, settle, decide, store, replicate, wake) → a reply. The engine
+//! asks `lock` for each decision, and reaches Redis only through the `Server` that `host` implements.
 
 #![deny(unsafe_code)]
 
 mod command;
+mod engine;
 #[allow(unsafe_code)]
 mod host;
 mod lock;
-mod registry;
 
 // The server's allocator, so that `maxmemory` and INFO count locks. Unit tests run without a server.
 #[cfg(not(test))]

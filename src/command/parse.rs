@@ -3,7 +3,7 @@
 use super::settings::{Setting, Settings};
 use super::table::{self, Command, Keyword};
 use super::{Error, Quoted};
-use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Terms, Tie, Token};
+use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Release, Renew, Terms, Tie, Token};
 
 /// The longest span that any argument or setting takes: about 3,000 years, which is what lets stored fixtures outlive any test.
 pub const MAX_MS: Millis = 100_000_000_000_000;
@@ -22,20 +22,6 @@ pub trait Arguments<'a>: Iterator<Item = &'a [u8]> {}
 
 impl<'a, T: Iterator<Item = &'a [u8]>> Arguments<'a> for T {}
 
-pub struct Release<'a> {
-    pub token: &'a [u8],
-    pub depth: Option<Depth>,
-    pub fence: Option<Fence>,
-}
-
-pub struct Renew<'a> {
-    pub token: &'a [u8],
-    pub ttl_ms: Millis,
-    pub fence: Option<Fence>,
-    pub tie: Option<Tie>,
-}
-
-#[inline]
 pub fn acquire<'a>(
     mut args: impl Arguments<'a>,
     settings: &Settings,
@@ -62,7 +48,6 @@ pub fn acquire<'a>(
     })
 }
 
-#[inline]
 pub fn release<'a>(mut args: impl Arguments<'a>) -> Result<Release<'a>, Error> {
     let token = token(&mut args)?;
     let options = Options::read(args, &table::RELEASE)?;
@@ -80,7 +65,6 @@ pub fn downgrade<'a>(mut args: impl Arguments<'a>) -> Result<(&'a [u8], Option<F
     Ok((token(&mut args)?, Options::read(args, &table::DOWNGRADE)?.fence()))
 }
 
-#[inline]
 pub fn token<'a>(args: &mut impl Arguments<'a>) -> Result<&'a [u8], Error> {
     let token = args.next().unwrap_or_default();
     match token.len() {
@@ -94,7 +78,6 @@ pub fn fence<'a>(args: &mut impl Arguments<'a>) -> Result<Fence, Error> {
 }
 
 /// Digits only. `str::parse` would need a UTF-8 pass first, on every command.
-#[inline]
 pub fn whole_number(digits: &[u8]) -> Option<i64> {
     if !(1..=18).contains(&digits.len()) {
         return None;
@@ -113,14 +96,12 @@ type Range = (&'static str, i64, i64);
 const COUNT: &str = "a whole number";
 const SPAN: &str = "whole milliseconds";
 
-#[inline]
 fn number(name: &str, typed: &[u8], (unit, min, max): Range) -> Result<i64, Error> {
     whole_number(typed)
         .filter(|number| (min..=max).contains(number))
         .ok_or_else(|| Error::invalid(format_args!("{name} takes {unit} from {min} to {max}, not {}", Quoted(typed))))
 }
 
-#[inline]
 fn ttl_ms<'a>(args: &mut impl Arguments<'a>, settings: &Settings) -> Result<Millis, Error> {
     let typed = args.next().unwrap_or_default();
     let grace_ms = settings.get(Setting::GraceMs);
@@ -144,7 +125,6 @@ struct Options {
 }
 
 impl Options {
-    #[inline(always)]
     fn read<'a>(mut args: impl Arguments<'a>, command: &Command) -> Result<Self, Error> {
         let mut options = Self::default();
         while let Some(typed) = args.next() {
@@ -179,7 +159,6 @@ impl Options {
         self.get(Keyword::Fence).map(Fence)
     }
 
-    #[inline]
     fn tie(&self, ttl_ms: Millis, sender: &impl Sender) -> Result<Option<Tie>, Error> {
         let (renews, release_on_close) = (self.has(Keyword::AutoRenew), self.has(Keyword::AutoRelease));
         if !renews && !release_on_close {
@@ -192,7 +171,6 @@ impl Options {
     }
 }
 
-#[inline(always)]
 fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
     match keyword {
         Keyword::Depth => Some((COUNT, i64::from(command.verb == table::Verb::Acquire), MAX_DEPTH)),

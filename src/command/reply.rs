@@ -1,6 +1,7 @@
 //! Replies that are more than a number.
 
-use crate::lock::{Conditions, Hold, Holds, Millis, Mode, Obstacle, Queue, Refusal};
+use crate::engine::View;
+use crate::lock::{Hold, Mode, Obstacle, Refusal};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply<'a> {
@@ -12,21 +13,16 @@ pub enum Reply<'a> {
 }
 
 /// LOCK.INFO. `key_expiry` counts because EXPIRE can end a hold before its own deadline.
-pub fn info<'a>(
-    holds: &'a Holds,
-    queue: &Queue,
-    conditions: &Conditions,
-    key_expiry: Option<Millis>,
-) -> Result<Reply<'a>, Refusal> {
+pub fn info<'a>(view: &View<'a>) -> Result<Reply<'a>, Refusal> {
+    let View { queue, conditions, key_expiry, .. } = *view;
     let now = conditions.now;
-    let mut live = holds.oldest_first();
-    live.retain(|hold| hold.is_live(now));
+    let live: Vec<&Hold> = view.holders().collect();
     let mode = match (conditions.obstacle, live.first()) {
         (Some(Obstacle::WrongType), _) => return Err(Refusal::WrongType),
         (Some(Obstacle::StringLock), _) => "exclusive",
         (None, Some(hold)) if hold.mode == Mode::EXCLUSIVE => "exclusive",
         (None, Some(_)) => "shared",
-        (None, None) if queue.head_is_away() => "reserved",
+        (None, None) if queue.head().is_some_and(|head| !head.has_blocked_call()) => "reserved",
         (None, None) => "free",
     };
     let holder = |hold: &'a Hold| {

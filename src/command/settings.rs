@@ -2,6 +2,8 @@
 
 use super::Quoted;
 use super::parse::{MAX_MS, whole_number};
+use crate::engine::Limits;
+use crate::lock::Depth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
@@ -76,7 +78,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    #[inline]
     pub fn get(&self, setting: Setting) -> i64 {
         self.0[setting as usize]
     }
@@ -85,8 +86,13 @@ impl Settings {
         self.0[setting as usize] = value;
     }
 
-    pub fn strings_are_locks(&self) -> bool {
-        self.get(Setting::StringKeys) == 1
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_waiters: self.get(Setting::MaxWaiters) as usize,
+            max_depth: self.get(Setting::MaxDepth) as Depth,
+            grace_ms: self.get(Setting::GraceMs),
+            strings_are_locks: self.get(Setting::StringKeys) == 1,
+        }
     }
 
     /// Reads `name value` pairs. A name may carry its `lock.` prefix.

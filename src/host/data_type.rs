@@ -6,9 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
 use super::api::{Context, OwnedStr, Str, c_string, call, raw, shielded};
-use super::commit;
-use super::inbox::Notice;
-use super::state::{MODULE, now};
+use super::server::report;
 use crate::lock::format::{self, FormatError};
 use crate::lock::{Holds, Name};
 
@@ -69,11 +67,7 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, version: c_int) -> *m
     let input = Input(io);
     let loaded = shielded(|| {
         let holds = input.holds(version).inspect_err(|error| input.log(*error)).ok()?;
-        holds.iter().for_each(|hold| MODULE.fences.raise(hold.fence));
-        let flags = MODULE.own_context().flags();
-        if let Some(name) = input.name().filter(|_| flags.is_primary() && !flags.is_loading()) {
-            MODULE.inbox.post(Notice::Restored(name.into()));
-        }
+        report(|engine, redis| engine.loaded(redis, input.name(), &holds));
         Some(Box::into_raw(Box::new(holds)).cast())
     });
     loaded.flatten().unwrap_or(ptr::null_mut())
@@ -91,7 +85,7 @@ unsafe extern "C" fn rdb_save(io: *mut raw::RedisModuleIO, value: *mut c_void) {
 unsafe extern "C" fn aof_rewrite(io: *mut raw::RedisModuleIO, key: *mut raw::RedisModuleString, value: *mut c_void) {
     // SAFETY: as in `rdb_save`; the arguments match the format.
     shielded(|| unsafe {
-        commit::in_commands(&*value.cast(), &mut Vec::new(), |change| {
+        format::in_commands(&*value.cast(), &mut Vec::new(), |change| {
             call!(RedisModule_EmitAOF(io, c"lock.apply".as_ptr(), c"sb".as_ptr(), key, change.as_ptr(), change.len()));
         });
     });
@@ -110,7 +104,7 @@ unsafe extern "C" fn digest(digest: *mut raw::RedisModuleDigest, value: *mut c_v
 /// In a fixed order, so that equal locks have equal dumps.
 fn each_encoded(holds: &Holds, mut take: impl FnMut(&[u8])) {
     let mut bytes = Vec::new();
-    for hold in holds.oldest_first() {
+    for hold in holds.iter() {
         bytes.clear();
         format::encode_hold(hold, &mut bytes);
         take(&bytes);
@@ -134,36 +128,13 @@ unsafe extern "C" fn free(value: *mut c_void) {
 /// The key is losing this value, which lives on elsewhere after RENAME or MOVE.
 unsafe extern "C" fn unlink(key: *mut raw::RedisModuleKeyOptCtx, value: *const c_void) {
     let holds = unsafe { &*value.cast::<Holds>() };
-    // An empty value is a final release, which `commit` is seeing through.
+    // An empty value is a final release, which the engine is seeing through.
     if !holds.is_empty() {
         // SAFETY: the key's context is valid during this callback.
         let name = unsafe {
             let bytes = Str::from_raw(call!(RedisModule_GetKeyNameFromOptCtx(key))).bytes();
             Name { db: call!(RedisModule_GetDbIdFromOptCtx(key)), key: bytes }
         };
-        shielded(|| report_unlinked(name, holds));
-    }
-}
-
-fn report_unlinked(name: Name, holds: &Holds) {
-    let flags = MODULE.own_context().flags();
-    if !flags.is_primary() || flags.is_loading() {
-        return;
-    }
-    // Redis 8 sweeps a key during the millisecond of its expiry, where its lookups and older servers wait for the next.
-    let has_expired = holds.last_deadline() <= Some(now());
-    if has_expired {
-        holds.iter().for_each(|hold| MODULE.stats.count_expiry(hold));
-        if Context::events_are_on() {
-            MODULE.inbox.post_expired(name.into(), holds.len());
-        }
-    }
-    let copy = (flags.may_evict() && !has_expired).then(|| holds.clone());
-    if copy.is_some()
-        || !MODULE
-            .inbox
-            .can_skip(&MODULE, |registry| registry.get(name).is_some() || registry.evicted.get(name).is_some())
-    {
-        MODULE.inbox.post(Notice::Unlinked(name.into(), copy));
+        report(|engine, redis| engine.unlinked(redis, name, holds));
     }
 }

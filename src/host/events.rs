@@ -1,31 +1,25 @@
-//! Server events, each turned into a notice.
+//! Server events, each passed to the engine.
 //!
 //! Of the keyspace notifications only `evicted` is taken: on Valkey 9.1, subscribing to the generic or expired class
 //! leaves any caller of MOVE or `COPY ... DB` in the other database.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::time::Instant;
 
-use super::api::{self, Context, Str, call, raw, shielded};
-use super::inbox::Notice;
-use super::state::MODULE;
-use crate::lock::{Connection, Name};
+use super::api::{self, Context, Str, call, raw};
+use super::server::report;
+use crate::lock::Name;
 
 /// Atomic slot migration has event 18 and 19 on Redis. On Valkey it has 19, and 18 is for logins.
 const REDIS_SLOT_MIGRATION: u64 = 18;
 const SLOT_MIGRATION_OR_TRIM: u64 = 19;
 
 pub fn subscribe(ctx: Context, is_valkey: bool) -> Result<(), String> {
-    // SAFETY: the callback reads only version 1 of each event's data.
-    let subscribe = |id| unsafe {
-        let event = raw::RedisModuleEvent { id, dataver: 1 };
-        call!(RedisModule_SubscribeToServerEvent(ctx.as_ptr(), event, Some(on_event))) == api::OK
-    };
+    let subscribe = |id| ctx.subscribe(id, Some(on_event));
     let required = [
         raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_SWAPDB,
-        raw::REDISMODULE_EVENT_CLIENT_CHANGE,
+        raw::REDISMODULE_EVENT_CRON_LOOP,
     ];
     let evicted = raw::REDISMODULE_NOTIFY_EVICTED as c_int;
     // SAFETY: the context is valid.
@@ -48,32 +42,23 @@ unsafe extern "C" fn on_event(
     subevent: u64,
     data: *mut c_void,
 ) {
-    shielded(|| {
-        // SAFETY, for each read: `data` is the structure that the server documents for the event.
-        let notice = match (event.id, subevent) {
-            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER) => {
-                return MODULE.primary_since.set(Instant::now());
-            }
-            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Notice::Demoted,
-            (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
-                let db = unsafe { (*data.cast::<raw::RedisModuleFlushInfoV1>()).dbnum };
-                Notice::Flushed((db >= 0).then_some(db))
-            }
-            (raw::REDISMODULE_EVENT_SWAPDB, _) => {
-                let swap = unsafe { &*data.cast::<raw::RedisModuleSwapDbInfoV1>() };
-                Notice::Swapped([swap.dbnum_first, swap.dbnum_second])
-            }
-            (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
-                let connection = Connection(unsafe { (*data.cast::<raw::RedisModuleClientInfoV1>()).id });
-                if MODULE.inbox.can_skip(&MODULE, |registry| registry.has_ties(connection)) {
-                    return;
-                }
-                Notice::Closed(connection)
-            }
-            (REDIS_SLOT_MIGRATION | SLOT_MIGRATION_OR_TRIM, _) => Notice::Reconsider,
-            _ => return,
-        };
-        MODULE.inbox.post(notice);
+    // SAFETY, for each read: `data` is the structure that the server documents for the event.
+    report(|engine, redis| match (event.id, subevent) {
+        (raw::REDISMODULE_EVENT_CRON_LOOP, _) => engine.heartbeat(redis),
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER) => {
+            engine.promoted(redis);
+        }
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => engine.demoted(redis),
+        (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
+            let db = unsafe { (*data.cast::<raw::RedisModuleFlushInfoV1>()).dbnum };
+            engine.flushed(redis, (db >= 0).then_some(db));
+        }
+        (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+            let swap = unsafe { &*data.cast::<raw::RedisModuleSwapDbInfoV1>() };
+            engine.swapped(redis, [swap.dbnum_first, swap.dbnum_second]);
+        }
+        (REDIS_SLOT_MIGRATION | SLOT_MIGRATION_OR_TRIM, _) => engine.reconsider(redis),
+        _ => {}
     });
 }
 
@@ -85,6 +70,6 @@ unsafe extern "C" fn on_evicted(
 ) -> c_int {
     // SAFETY: both are valid during this callback.
     let (ctx, key) = unsafe { (Context::from_raw(ctx), Str::from_raw(key)) };
-    shielded(|| MODULE.inbox.mark_evicted(&MODULE, Name { db: ctx.db(), key: key.bytes() }));
+    report(|engine, redis| engine.evicted(redis, Name { db: ctx.db(), key: key.bytes() }));
     api::OK
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::c_int;
 
-use super::api::{self, Context, Registration, Str, call, raw, shielded};
+use super::api::{self, Context, Str, call, raw, shielded};
 use super::state::MODULE;
-use super::{data_type, events, register, settings, stats, version};
+use super::{data_type, events, info, register, settings, version};
 use crate::command::settings::Settings;
 
 /// Valkey refuses CLUSTER MIGRATESLOTS unless every module sets this. Redis gives the bit no such meaning.
@@ -60,10 +60,11 @@ fn load(ctx: Context, arguments: &[Str]) -> Result<(), String> {
     ctx.set_options(options);
     // SAFETY: the context is that of the load.
     unsafe {
-        call!(RedisModule_RegisterInfoFunc(ctx.as_ptr(), Some(stats::report)));
+        call!(RedisModule_RegisterInfoFunc(ctx.as_ptr(), Some(info::section)));
         MODULE.detached_context.set(call!(RedisModule_GetDetachedThreadSafeContext(ctx.as_ptr())));
     }
-    MODULE.registration.set(Registration { lock_type: data_type::create(ctx)?, options });
+    MODULE.registration.options.set(options);
+    MODULE.registration.lock_type.set(data_type::create(ctx)?);
     register::commands(ctx)?;
     events::subscribe(ctx, valkey_option != 0)?;
     std::panic::set_hook(Box::new(|panic| api::log_warning(&format!("bug in the lock module: {panic}"))));

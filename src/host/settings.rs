@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 
 use super::api::{self, Context, c_string, call, raw};
-use super::inbox::Notice;
+use super::server::report;
 use super::state::MODULE;
 use crate::command::settings::{Allowed, Setting, Settings};
 
@@ -67,6 +67,7 @@ extern "C" fn set_number(_: *const c_char, value: i64, id: *mut c_void, _: *mut 
     let mut settings = MODULE.settings.get();
     settings.set(Setting::ALL[id.addr()], value);
     MODULE.settings.set(settings);
+    MODULE.engine.set_limits(settings.limits());
     api::OK
 }
 
@@ -85,6 +86,6 @@ extern "C" fn set_word(
 
 /// After CONFIG SET: a shorter grace period, for one, may let waiters in.
 extern "C" fn applied(_: *mut raw::RedisModuleCtx, _: *mut c_void, _: *mut *mut raw::RedisModuleString) -> c_int {
-    api::shielded(|| MODULE.inbox.post(Notice::Reconsider));
+    report(|engine, redis| engine.reconsider(redis));
     api::OK
 }

@@ -1,4 +1,4 @@
-//! What the rules decided, for the host to carry out.
+//! What the rules decided, for the engine to carry out.
 
 use super::{Connection, Fence, Hold, Millis, Refusal, Tie, Token};
 
@@ -12,7 +12,6 @@ pub struct Effects {
 }
 
 impl Effects {
-    #[inline]
     pub fn clear(&mut self) {
         self.changes.clear();
         self.ties.clear();

@@ -7,6 +7,9 @@ pub const VERSION: u8 = 1;
 const PUT: u8 = 1;
 const DROP: u8 = 2;
 
+/// Bounds one replicated command when a whole value is written.
+const HOLDS_PER_COMMAND: usize = 256;
+
 /// Bounds stored times, so that sums and differences of them cannot overflow.
 const MAX_TIME: i64 = 1 << 53;
 
@@ -41,7 +44,6 @@ pub fn check_version(version: i32) -> Result<(), FormatError> {
 }
 
 /// Replaces `out` with the payload of a LOCK.APPLY that makes these changes.
-#[inline]
 pub fn encode_changes(changes: &[Change], out: &mut Vec<u8>) {
     out.clear();
     out.push(VERSION);
@@ -56,6 +58,15 @@ pub fn encode_changes(changes: &[Change], out: &mut Vec<u8>) {
                 encode_token(&hold.token, out);
             }
         }
+    }
+}
+
+/// Encodes a whole value as the payloads of LOCK.APPLY commands.
+pub fn in_commands(holds: &Holds, payload: &mut Vec<u8>, mut send: impl FnMut(&[u8])) {
+    let mut changes = holds.iter().cloned().map(Change::Updated).peekable();
+    while changes.peek().is_some() {
+        encode_changes(&changes.by_ref().take(HOLDS_PER_COMMAND).collect::<Vec<_>>(), payload);
+        send(payload);
     }
 }
 
@@ -75,7 +86,6 @@ pub fn decode_changes(payload: &[u8]) -> Result<Vec<Record>, FormatError> {
     }
 }
 
-#[inline(always)]
 pub fn encode_hold(hold: &Hold, out: &mut Vec<u8>) {
     let mut fixed = [0; 40];
     fixed[..8].copy_from_slice(&hold.fence.0.to_le_bytes());
@@ -99,7 +109,6 @@ pub fn load_hold(bytes: &[u8], holds: &mut Holds) -> Result<(), FormatError> {
     Ok(())
 }
 
-#[inline]
 fn encode_token(token: &Token, out: &mut Vec<u8>) {
     let bytes = token.bytes();
     out.extend_from_slice(&(bytes.len() as u16).to_le_bytes());
@@ -217,6 +226,6 @@ mod tests {
         for hold in [hold(b"a", Mode::SHARED), hold(b"b", Mode::SHARED), hold(b"c", Mode::EXCLUSIVE)] {
             Record::Put(hold).apply(&mut holds);
         }
-        assert_eq!(holds.oldest_first(), [&hold(b"c", Mode::EXCLUSIVE)]);
+        assert_eq!(holds.iter().collect::<Vec<_>>(), [&hold(b"c", Mode::EXCLUSIVE)]);
     }
 }

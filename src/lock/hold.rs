@@ -37,6 +37,12 @@ pub struct Hold {
     pub cap: Millis,
 }
 
+impl AsRef<Token> for Hold {
+    fn as_ref(&self) -> &Token {
+        &self.token
+    }
+}
+
 impl Hold {
     pub const UNCAPPED: Millis = Millis::MAX;
 

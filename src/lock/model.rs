@@ -251,7 +251,7 @@ struct Real {
     fences: Fences,
     releases: RecentReleases,
     wake_at: Option<Millis>,
-    tickets: BTreeMap<u64, Ticket>,
+    tickets: BTreeMap<u64, (u8, Ticket)>,
     answers: BTreeMap<u64, (Millis, Seen)>,
     highest_fence: i64,
 }
@@ -321,7 +321,7 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
                 Ok(Acquired::Granted(fence)) => Seen::Number(fence.0),
                 Ok(Acquired::Busy) => Seen::Nil,
                 Ok(Acquired::Blocked(_, ticket)) => {
-                    real.tickets.insert(id, ticket);
+                    real.tickets.insert(id, (token, ticket));
                     Seen::Waiting
                 }
                 Err(refusal) => refusal.into(),
@@ -330,20 +330,24 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
         }
         Op::Release { token, depth, fence_age } => {
             let fence = fence_age.map(|age| model.last_fence - age);
-            let seen = real.ask(model, |lock| lock.release(&[token], depth, fence.map(Fence)));
+            let seen =
+                real.ask(model, |lock| lock.release(&Release { token: &[token], depth, fence: fence.map(Fence) }));
             assert_eq!(seen, model.release(token, depth, fence));
         }
         Op::Renew { token, ttl_ms } => {
-            assert_eq!(real.ask(model, |lock| lock.renew(&[token], ttl_ms, None, None)), model.renew(token, ttl_ms));
+            assert_eq!(
+                real.ask(model, |lock| lock.renew(&Renew { token: &[token], ttl_ms, fence: None, tie: None })),
+                model.renew(token, ttl_ms)
+            );
         }
         Op::Cancel { token } => assert_eq!(real.ask(model, |lock| lock.cancel(&[token])), model.cancel(token)),
         Op::Downgrade { token } => {
             assert_eq!(real.ask(model, |lock| lock.downgrade(&[token], None).map(|()| 0)), model.downgrade(token));
         }
         Op::HangUp { nth } => {
-            let Some((&id, &ticket)) = real.tickets.iter().nth(nth) else { return };
+            let Some((&id, &(token, ticket))) = real.tickets.iter().nth(nth) else { return };
             real.tickets.remove(&id);
-            real.queue.hang_up(ticket, model.now);
+            real.queue.hang_up(&[token], ticket, model.now);
             real.step(model, |_| ());
             model.hang_up(id);
         }
@@ -369,13 +373,12 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
 }
 
 fn compare(real: &Real, model: &Model) {
-    let live: Vec<Hold> =
-        real.holds.oldest_first().into_iter().filter(|hold| hold.is_live(model.now)).cloned().collect();
+    let live: Vec<Hold> = real.holds.iter().filter(|hold| hold.is_live(model.now)).cloned().collect();
     let has_mode = |mode| live.iter().any(|hold| hold.mode == mode);
     assert!(!has_mode(Mode::EXCLUSIVE) || live.len() == 1, "a writer is alone");
     assert!(!has_mode(Mode::limited(2)) || live.len() <= 2, "never more than LIMIT");
     assert_eq!(live, model.holds);
-    assert_eq!(real.replica.oldest_first(), real.holds.oldest_first(), "the changes rebuild the value");
+    assert!(real.replica.iter().eq(real.holds.iter()), "the changes rebuild the value");
     assert_eq!(real.queue.len(), model.places.len());
     assert_eq!(real.answers, model.answers, "waiters are answered in order, and in the right millisecond");
 }
@@ -399,7 +402,10 @@ proptest! {
 #[test]
 fn a_mass_lapse_is_worked_off_in_slices() {
     let (mut real, mut model) = (Real::default(), Model::default());
-    (0..100_000u32).for_each(|token| real.queue.keep(&token.to_le_bytes(), Mode::EXCLUSIVE, 0, 10));
+    for token in 0..100_000u32 {
+        let slot = real.queue.join(&token.to_le_bytes(), Mode::EXCLUSIVE, 0);
+        real.queue.keep(slot, 10);
+    }
     model.now = 10;
     real.step(&model, |_| ());
     assert!((99_000..100_000).contains(&real.queue.len()));

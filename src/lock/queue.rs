@@ -1,36 +1,18 @@
-use std::collections::{BTreeMap, BTreeSet};
-
-use hashbrown::HashMap;
-
-use super::{Connection, Millis, Mode, Terms, Token};
-
-/// Finds one blocked call again. Places and calls are numbered from 1, in order of arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    place: u64,
-    call: u64,
-}
-
-/// In an alarm's ticket: the alarm is for the end of the place's KEEPPLACE, not for a call.
-const NO_CALL: u64 = 0;
-
-/// An ACQUIRE that is blocked.
-#[derive(Clone, Debug)]
-pub(super) struct Call {
-    pub connection: Connection,
-    pub terms: Terms,
-    pub timeout_at: Option<Millis>,
-    pub keep_place_ms: Option<Millis>,
-}
+use super::alarms::Alarms;
+use super::calls::{Call, Calls};
+use super::roster::{Roster, Slot};
+use super::{Millis, Mode, Ticket, Token, earliest};
 
 /// One token's position. It lasts while a call is blocked on it or a KEEPPLACE runs.
 #[derive(Debug)]
-pub(super) struct Place {
+pub struct Place {
     pub token: Token,
     pub mode: Mode,
     pub since: Millis,
-    calls: BTreeMap<u64, Call>,
+    pub(super) calls: Calls,
     kept_until: Option<Millis>,
+    ahead: Option<Slot>,
+    behind: Option<Slot>,
 }
 
 impl Place {
@@ -38,147 +20,165 @@ impl Place {
         !self.calls.is_empty()
     }
 
-    pub fn into_calls(self) -> impl Iterator<Item = Call> {
-        self.calls.into_values()
+    fn next_alarm(&self) -> Option<Millis> {
+        earliest(self.calls.next_timeout().map(|(at, _)| at), self.kept_until)
     }
 }
 
-/// One lock's waiters, first in, first out. Joining and leaving anywhere take logarithmic time.
+impl AsRef<Token> for Place {
+    fn as_ref(&self) -> &Token {
+        &self.token
+    }
+}
+
+/// One lock's waiters, first in, first out: a linked list, in which any token finds its place at once.
 #[derive(Debug, Default)]
 pub struct Queue {
-    places: BTreeMap<u64, Place>,
-    numbers: HashMap<Token, u64>,
-    alarms: BTreeSet<(Millis, Ticket)>,
+    places: Roster<Place>,
+    alarms: Alarms,
+    head: Option<Slot>,
+    tail: Option<Slot>,
+    blocked_calls: usize,
     last_number: u64,
 }
 
 impl Queue {
-    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.head.is_none()
     }
 
-    #[inline]
     pub fn len(&self) -> usize {
         self.places.len()
     }
 
-    /// Whether the next turn belongs to a token that has to ask for it.
-    pub fn head_is_away(&self) -> bool {
-        self.head().is_some_and(|place| !place.has_blocked_call())
+    pub fn has_blocked_call(&self) -> bool {
+        self.blocked_calls > 0
+    }
+
+    pub fn head(&self) -> Option<&Place> {
+        Some(&self.places[self.head?])
     }
 
     /// When a call next times out or a KEEPPLACE ends.
     pub fn next_alarm(&self) -> Option<Millis> {
-        self.alarms.first().map(|(at, _)| *at)
+        self.alarms.first().map(|(at, _)| at)
     }
 
     /// The call's connection has closed.
-    pub fn hang_up(&mut self, ticket: Ticket, now: Millis) {
-        self.end_call(ticket, Some(now));
-    }
-
-    /// Empties the queue, and says whose calls were blocked.
-    pub fn dismiss(&mut self) -> impl Iterator<Item = Connection> + use<> {
-        std::mem::take(self).places.into_values().flat_map(Place::into_calls).map(|call| call.connection)
-    }
-
-    pub(super) fn head(&self) -> Option<&Place> {
-        self.places.values().next()
-    }
-
-    pub(super) fn place_of(&self, token: &[u8]) -> Option<&Place> {
-        self.places.get(self.numbers.get(token)?)
-    }
-
-    pub(super) fn block(&mut self, token: &[u8], call: Call, now: Millis) -> Ticket {
-        let ticket = Ticket { place: self.join(token, call.terms.mode, now), call: self.next_number() };
-        self.alarms.extend(call.timeout_at.map(|at| (at, ticket)));
-        if let Some(place) = self.places.get_mut(&ticket.place) {
-            place.calls.insert(ticket.call, call);
+    pub fn hang_up(&mut self, token: &[u8], ticket: Ticket, now: Millis) {
+        if let Some(slot) = self.places.find(token) {
+            self.end_call(slot, ticket, Some(now));
         }
-        ticket
     }
 
-    pub(super) fn keep(&mut self, token: &[u8], mode: Mode, now: Millis, keep_place_ms: Millis) {
-        let number = self.join(token, mode, now);
-        self.keep_until(number, now + keep_place_ms);
+    pub(super) fn slot_of(&self, token: &[u8]) -> Option<Slot> {
+        self.places.find(token)
+    }
+
+    pub(super) fn place(&self, slot: Slot) -> &Place {
+        &self.places[slot]
+    }
+
+    pub(super) fn is_head(&self, slot: Slot) -> bool {
+        self.head == Some(slot)
+    }
+
+    /// Makes a place for a token that has none. `block` or `keep` must follow.
+    pub(super) fn join(&mut self, token: &[u8], mode: Mode, since: Millis) -> Slot {
+        let (token, calls) = (Token::new(token), Calls::default());
+        self.append(Place { token, mode, since, calls, kept_until: None, ahead: None, behind: None })
+    }
+
+    pub(super) fn next_ticket(&mut self) -> Ticket {
+        self.last_number += 1;
+        Ticket(self.last_number)
+    }
+
+    pub(super) fn block(&mut self, slot: Slot, call: Call) {
+        self.blocked_calls += 1;
+        self.places[slot].calls.push(call);
+        self.review(slot);
+    }
+
+    pub(super) fn keep(&mut self, slot: Slot, until: Millis) {
+        let place = &mut self.places[slot];
+        place.kept_until = place.kept_until.max(Some(until));
+        self.review(slot);
     }
 
     pub(super) fn remove(&mut self, token: &[u8]) -> Option<Place> {
-        self.remove_place(*self.numbers.get(token)?)
+        Some(self.remove_slot(self.places.find(token)?))
     }
 
     pub(super) fn remove_head(&mut self) -> Option<Place> {
-        self.remove_place(*self.places.keys().next()?)
+        Some(self.remove_slot(self.head?))
     }
 
     /// Handles the earliest alarm, and returns the call if it was a time-out. That call's KEEPPLACE starts at
     /// `keep_from`, if given.
     pub(super) fn ring_alarm(&mut self, keep_from: Option<Millis>) -> Option<Call> {
-        let (_, ticket) = self.alarms.pop_first()?;
-        if ticket.call != NO_CALL {
-            return self.end_call(ticket, keep_from);
+        let (at, slot) = self.alarms.first()?;
+        let place = &mut self.places[slot];
+        if let Some((_, ticket)) = place.calls.next_timeout().filter(|(timeout_at, _)| *timeout_at == at) {
+            return self.end_call(slot, ticket, keep_from);
         }
-        self.places.get_mut(&ticket.place)?.kept_until = None;
-        self.remove_if_lapsed(ticket.place);
+        place.kept_until = None;
+        self.review(slot);
         None
     }
 
-    fn next_number(&mut self) -> u64 {
-        self.last_number += 1;
-        self.last_number
+    fn append(&mut self, place: Place) -> Slot {
+        let slot = self.places.insert(Place { ahead: self.tail, behind: None, ..place });
+        match self.tail.replace(slot) {
+            Some(last) => self.places[last].behind = Some(slot),
+            None => self.head = Some(slot),
+        }
+        slot
     }
 
-    fn join(&mut self, token: &[u8], mode: Mode, now: Millis) -> u64 {
-        if let Some(number) = self.numbers.get(token) {
-            return *number;
+    fn end_call(&mut self, slot: Slot, ticket: Ticket, keep_from: Option<Millis>) -> Option<Call> {
+        let call = self.places[slot].calls.remove(ticket)?;
+        self.blocked_calls -= 1;
+        match keep_from.zip(call.keep_place_ms) {
+            Some((from, keep_ms)) => self.keep(slot, from + keep_ms),
+            None => self.review(slot),
         }
-        let (number, token) = (self.next_number(), Token::new(token));
-        self.numbers.insert(token.clone(), number);
-        self.places.insert(number, Place { token, mode, since: now, calls: BTreeMap::new(), kept_until: None });
-        number
-    }
-
-    fn keep_until(&mut self, number: u64, until: Millis) {
-        let Some(place) = self.places.get_mut(&number).filter(|place| place.kept_until < Some(until)) else { return };
-        let ticket = Ticket { place: number, call: NO_CALL };
-        if let Some(earlier) = place.kept_until.replace(until) {
-            self.alarms.remove(&(earlier, ticket));
-        }
-        self.alarms.insert((until, ticket));
-    }
-
-    fn end_call(&mut self, ticket: Ticket, keep_from: Option<Millis>) -> Option<Call> {
-        let call = self.places.get_mut(&ticket.place)?.calls.remove(&ticket.call)?;
-        if let Some(at) = call.timeout_at {
-            self.alarms.remove(&(at, ticket));
-        }
-        if let Some((from, keep_ms)) = keep_from.zip(call.keep_place_ms) {
-            self.keep_until(ticket.place, from + keep_ms);
-        }
-        self.remove_if_lapsed(ticket.place);
         Some(call)
     }
 
-    fn remove_if_lapsed(&mut self, number: u64) {
-        if self.places.get(&number).is_some_and(|place| !place.has_blocked_call() && place.kept_until.is_none()) {
-            self.remove_place(number);
+    /// After a change to a place: sets its alarm, or ends it if nothing keeps it.
+    fn review(&mut self, slot: Slot) {
+        let place = &self.places[slot];
+        if place.has_blocked_call() || place.kept_until.is_some() {
+            self.alarms.set(slot, place.next_alarm());
+        } else {
+            self.remove_slot(slot);
         }
     }
 
-    fn remove_place(&mut self, number: u64) -> Option<Place> {
-        let place = self.places.remove(&number)?;
-        self.numbers.remove(&place.token);
-        if self.numbers.len() * 8 + 64 < self.numbers.capacity() {
-            self.numbers.shrink_to(self.numbers.len() * 2);
+    fn remove_slot(&mut self, slot: Slot) -> Place {
+        let Place { ahead, behind, ref calls, .. } = self.places[slot];
+        self.blocked_calls -= calls.len();
+        *ahead.map_or(&mut self.head, |ahead| &mut self.places[ahead].behind) = behind;
+        *behind.map_or(&mut self.tail, |behind| &mut self.places[behind].ahead) = ahead;
+        self.alarms.set(slot, None);
+        let place = self.places.remove(slot);
+        if self.places.is_sparse() {
+            self.compact();
         }
-        let timeouts = place.calls.iter().map(|(call, blocked)| (*call, blocked.timeout_at));
-        for (call, at) in timeouts.chain([(NO_CALL, place.kept_until)]) {
-            if let Some(at) = at {
-                self.alarms.remove(&(at, Ticket { place: number, call }));
-            }
+        place
+    }
+
+    /// Gives back the memory of a queue that was once long. Every slot changes.
+    #[cold]
+    fn compact(&mut self) {
+        let (mut old, mut next) = (std::mem::take(&mut self.places), self.head.take());
+        (self.alarms, self.tail) = Default::default();
+        while let Some(place) = next.map(|slot| old.salvage(slot)) {
+            next = place.behind;
+            let alarm = place.next_alarm();
+            let slot = self.append(place);
+            self.alarms.set(slot, alarm);
         }
-        Some(place)
     }
 }

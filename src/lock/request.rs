@@ -1,10 +1,14 @@
 //! What callers ask of the rules, and how the rules refuse.
 
-use super::{Depth, Fence, Millis, Mode, Ticket};
+use super::{Depth, Fence, Millis, Mode};
 
 /// A client's connection, by the server's id for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Connection(pub u64);
+
+/// Tells one blocked call from the others on its place. Later calls have higher tickets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
 
 /// AUTORENEW and AUTORELEASE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +35,21 @@ pub struct Acquire<'a> {
     /// Who waits, and for how long. 0 is for ever.
     pub block: Option<(Connection, Millis)>,
     pub keep_place_ms: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release<'a> {
+    pub token: &'a [u8],
+    pub depth: Option<Depth>,
+    pub fence: Option<Fence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renew<'a> {
+    pub token: &'a [u8],
+    pub ttl_ms: Millis,
+    pub fence: Option<Fence>,
+    pub tie: Option<Tie>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +84,8 @@ pub enum Refusal {
     SlotUnavailable,
     #[error("READONLY this server is a replica, and only a primary changes locks")]
     NotPrimary,
+    #[error("ERR a lock command cannot run inside another's keyspace event")]
+    InsideEvent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

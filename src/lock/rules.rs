@@ -1,15 +1,16 @@
 //! The state machine. Numbers in comments are the rules in README.md.
 
-use super::queue::{Call, Place};
+use super::calls::Call;
+use super::queue::Place;
 use super::{
     Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Millis, Mode, Name, NotHeld,
-    Queue, RecentReleases, Refusal, Terms, Tie, Tied, Token,
+    Queue, RecentReleases, Refusal, Release, Renew, Terms, Tie, Tied, Token, earliest,
 };
 
 /// The most expiries, alarms or grants handled in one step. What is left over makes `next_step_at` due at once.
-const SLICE: usize = 256;
+pub const SLICE: usize = 256;
 
-/// What the host reports about the world.
+/// What the engine reports about the world.
 #[derive(Clone, Copy, Debug)]
 pub struct Conditions {
     pub now: Millis,
@@ -52,7 +53,6 @@ pub struct Lock<'a> {
 }
 
 /// The token's hold, if it is live and is the one that `fence` names.
-#[inline]
 pub fn live_hold<'a>(
     holds: &'a Holds,
     conditions: &Conditions,
@@ -83,9 +83,21 @@ pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Eff
     }
 }
 
+/// Sends the first waiters away. The caller comes back for the rest.
+pub fn refuse_queue(queue: &mut Queue, refusal: Refusal, effects: &mut Effects) {
+    for place in std::iter::from_fn(|| queue.remove_head()).take(SLICE) {
+        answer_calls(place, Answer::Refused(refusal), effects);
+    }
+}
+
+fn answer_calls(mut place: Place, answer: Answer, effects: &mut Effects) {
+    while let Some(call) = place.calls.pop() {
+        effects.answers.push((call.connection, answer));
+    }
+}
+
 impl Lock<'_> {
     /// Catches up with the time, so that a newcomer is judged after those who were there first (4).
-    #[inline(always)]
     pub fn settle(&mut self) {
         if self.holds.first_to_end().is_some_and(|hold| !hold.is_live(self.conditions.now)) {
             self.expire_holds();
@@ -96,19 +108,19 @@ impl Lock<'_> {
     }
 
     /// When `settle` next has work that cannot wait for a request. A lone hold needs no step: its key expires.
-    #[inline(always)]
     pub fn next_step_at(&self) -> Option<Millis> {
         if self.queue.is_empty() && self.holds.len() < 2 {
             return None;
         }
-        let Conditions { now, grace_left_ms, .. } = *self.conditions;
+        let Conditions { now, grace_left_ms, obstacle, .. } = *self.conditions;
+        if self.head_can_be_served() || obstacle == Some(Obstacle::WrongType) {
+            return Some(now);
+        }
         let lease_end = self.holds.first_to_end().map(|hold| hold.deadline + 1);
         let grace_end = self.conditions.in_grace().then_some(now + grace_left_ms);
-        let unfinished = self.head_can_be_served().then_some(now);
-        [lease_end, grace_end, unfinished, self.queue.next_alarm()].into_iter().flatten().min()
+        earliest(earliest(lease_end, grace_end), self.queue.next_alarm())
     }
 
-    #[inline]
     pub fn acquire(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
         let Acquire { token, terms, .. } = request;
         let is_nested = terms.depth > Some(1);
@@ -124,8 +136,8 @@ impl Lock<'_> {
         self.acquire_in_turn(request)
     }
 
-    #[inline]
-    pub fn release(&mut self, token: &[u8], depth: Option<Depth>, fence: Option<Fence>) -> Result<Depth, Refusal> {
+    pub fn release(&mut self, request: &Release) -> Result<Depth, Refusal> {
+        let Release { token, depth, fence } = *request;
         let hold = match live_hold(self.holds, self.conditions, token, fence) {
             Ok(hold) => hold,
             Err(Refusal::NotHeld(_)) if depth.unwrap_or(0) == 0 && self.was_released(token, fence) => return Ok(0),
@@ -145,13 +157,8 @@ impl Lock<'_> {
     }
 
     /// Returns the lease left.
-    pub fn renew(
-        &mut self,
-        token: &[u8],
-        ttl_ms: Millis,
-        fence: Option<Fence>,
-        tie: Option<Tie>,
-    ) -> Result<Millis, Refusal> {
+    pub fn renew(&mut self, request: &Renew) -> Result<Millis, Refusal> {
+        let Renew { token, ttl_ms, fence, tie } = *request;
         let mut hold = live_hold(self.holds, self.conditions, token, fence)?.clone();
         hold.extend(self.conditions.now + ttl_ms);
         let left_ms = hold.deadline - self.conditions.now;
@@ -168,8 +175,9 @@ impl Lock<'_> {
         };
         let place = self.queue.remove(token);
         let had_place = place.is_some();
-        let calls = place.into_iter().flat_map(Place::into_calls);
-        self.effects.answers.extend(calls.map(|call| (call.connection, Answer::Cancelled)));
+        if let Some(place) = place {
+            answer_calls(place, Answer::Cancelled, self.effects);
+        }
         if had_hold {
             self.end(token, Ending::Released);
         }
@@ -199,41 +207,44 @@ impl Lock<'_> {
         self.effects.changes.extend(self.holds.first_to_end().cloned().map(Change::Updated));
     }
 
-    #[inline(never)]
     fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
         let Acquire { token, terms, block, keep_place_ms } = *request;
         let now = self.conditions.now;
-        let place = self.queue.place_of(token);
-        if place.is_some_and(|place| place.mode != terms.mode) {
-            return Err(Refusal::PlaceHasOtherMode);
-        }
-        let reserved_since = self.queue.head().filter(|head| head.token.bytes() == token && !head.has_blocked_call());
-        if let Some(since) = reserved_since.map(|head| head.since).filter(|_| self.has_room_for(terms.mode)) {
-            self.queue.remove_head();
-            let fence = self.begin(token, &terms, now - since);
-            self.serve_queue();
-            return Ok(Acquired::Granted(fence));
+        let slot = self.queue.slot_of(token);
+        if let Some(slot) = slot {
+            let place = self.queue.place(slot);
+            if place.mode != terms.mode {
+                return Err(Refusal::PlaceHasOtherMode);
+            }
+            if self.queue.is_head(slot) && !place.has_blocked_call() && self.has_room_for(terms.mode) {
+                let waited_ms = now - place.since;
+                self.queue.remove_head();
+                let fence = self.begin(token, &terms, waited_ms);
+                self.serve_queue();
+                return Ok(Acquired::Granted(fence));
+            }
         }
         if block.is_none() && self.conditions.in_grace() {
             return Err(Refusal::Grace);
         }
-        let needs_new_place = place.is_none() && (block.is_some() || keep_place_ms.is_some());
-        if needs_new_place && self.queue.len() >= self.conditions.max_waiters {
+        if block.is_none() && keep_place_ms.is_none() {
+            return Ok(Acquired::Busy);
+        }
+        if slot.is_none() && self.queue.len() >= self.conditions.max_waiters {
             return Err(Refusal::QueueFull);
         }
-        if let Some((connection, block_ms)) = block {
-            // One more, because `now` is rounded down and a time-out must not come early.
-            let timeout_at = (block_ms > 0).then_some(now + block_ms + 1);
-            let ticket = self.queue.block(token, Call { connection, terms, timeout_at, keep_place_ms }, now);
-            return Ok(Acquired::Blocked(connection, ticket));
-        }
-        if let Some(keep_place_ms) = keep_place_ms {
-            self.queue.keep(token, terms.mode, now, keep_place_ms);
-        }
-        Ok(Acquired::Busy)
+        let slot = slot.unwrap_or_else(|| self.queue.join(token, terms.mode, now));
+        let Some((connection, block_ms)) = block else {
+            self.queue.keep(slot, now + keep_place_ms.unwrap_or_default());
+            return Ok(Acquired::Busy);
+        };
+        // One more, because `now` is rounded down and a time-out must not come early.
+        let timeout_at = (block_ms > 0).then_some(now + block_ms + 1);
+        let ticket = self.queue.next_ticket();
+        self.queue.block(slot, Call { ticket, connection, terms, timeout_at, keep_place_ms });
+        Ok(Acquired::Blocked(connection, ticket))
     }
 
-    #[inline(never)]
     fn expire_holds(&mut self) {
         for _ in 0..SLICE {
             let Some(hold) = self.holds.first_to_end().filter(|hold| !hold.is_live(self.conditions.now)) else { break };
@@ -242,18 +253,15 @@ impl Lock<'_> {
         }
     }
 
-    #[inline(never)]
     fn settle_queue(&mut self) {
         if self.conditions.obstacle == Some(Obstacle::WrongType) {
-            let refused = self.queue.dismiss().map(|connection| (connection, Answer::Refused(Refusal::WrongType)));
-            self.effects.answers.extend(refused);
+            refuse_queue(self.queue, Refusal::WrongType, self.effects);
         }
         sweep_queue(self.queue, self.conditions, self.effects);
         self.serve_queue();
     }
 
     /// Hands the lock straight to the head, and on to its neighbours while they fit (3).
-    #[inline(always)]
     fn serve_queue(&mut self) {
         for _ in 0..SLICE {
             if self.queue.is_empty() || !self.head_can_be_served() {
@@ -263,11 +271,10 @@ impl Lock<'_> {
         }
     }
 
-    #[inline(never)]
     fn serve_head(&mut self) {
-        let Some(place) = self.queue.remove_head() else { return };
-        let (token, waited_ms) = (place.token.clone(), self.conditions.now - place.since);
-        for call in place.into_calls() {
+        let Some(Place { token, since, mut calls, .. }) = self.queue.remove_head() else { return };
+        let waited_ms = self.conditions.now - since;
+        while let Some(call) = calls.pop() {
             let outcome = match live_hold(self.holds, self.conditions, token.bytes(), None) {
                 Ok(hold) => self.reenter(hold.clone(), &call.terms),
                 Err(_) => Ok(self.begin(token.bytes(), &call.terms, waited_ms)),
@@ -280,7 +287,6 @@ impl Lock<'_> {
         self.queue.head().is_some_and(|head| head.has_blocked_call() && self.has_room_for(head.mode))
     }
 
-    #[inline]
     fn has_room_for(&self, mode: Mode) -> bool {
         self.conditions.allow_grants() && self.holds.admit(mode)
     }
@@ -289,7 +295,6 @@ impl Lock<'_> {
         fence.is_some_and(|fence| self.releases.contains(self.name, token, fence))
     }
 
-    #[inline(always)]
     fn begin(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Fence {
         if !self.holds.is_empty() {
             // The token's last hold may have ended without its turn in a slice having come.
@@ -328,14 +333,12 @@ impl Lock<'_> {
         self.effects.changes.push(Change::Updated(hold));
     }
 
-    #[inline(always)]
     fn end(&mut self, token: &[u8], ending: Ending) {
         if let Some(hold) = self.holds.remove(token) {
             self.effects.changes.push(Change::Ended(hold, ending));
         }
     }
 
-    #[inline]
     fn tie(&mut self, hold: &Hold, tie: Option<Tie>) {
         if let Some(tie) = tie {
             self.effects.ties.push(Tied { token: hold.token.clone(), fence: hold.fence, tie });

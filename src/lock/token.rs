@@ -20,7 +20,6 @@ enum Bytes {
 impl Token {
     pub const MAX_BYTES: usize = 512;
 
-    #[inline]
     pub fn new(bytes: &[u8]) -> Self {
         if bytes.len() > INLINE_BYTES {
             return Self(Bytes::Heap(bytes.into()));
@@ -30,7 +29,6 @@ impl Token {
         Self(Bytes::Inline(bytes.len() as u8, inline))
     }
 
-    #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
             Bytes::Inline(len, bytes) => &bytes[..usize::from(*len)],

@@ -1,8 +1,10 @@
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
 
-use super::{Str, call, raw};
-use crate::command::parse::Sender;
-use crate::lock::Connection;
+use super::{OK, Str, call, raw};
+use crate::lock::{Connection, Millis};
+
+type OnTimer = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut c_void);
 
 /// A context that is valid while the callback that received it runs. That is the safety reason of every call here.
 #[derive(Clone, Copy)]
@@ -36,6 +38,21 @@ impl Flags {
     pub fn is_replayed(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
     }
+
+    pub fn may_block(self) -> bool {
+        !self.any(
+            raw::REDISMODULE_CTX_FLAGS_LUA
+                | raw::REDISMODULE_CTX_FLAGS_MULTI
+                | raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING,
+        )
+    }
+
+    pub fn has_own_connection(self) -> bool {
+        // Outside MULTI, a caller that may not block is another module, on a pooled client that never closes.
+        let is_borrowed =
+            self.any(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING) && !self.any(raw::REDISMODULE_CTX_FLAGS_MULTI);
+        !self.any(raw::REDISMODULE_CTX_FLAGS_LUA) && !is_borrowed
+    }
 }
 
 impl Context {
@@ -45,18 +62,15 @@ impl Context {
         Self(ctx)
     }
 
-    #[inline]
     pub fn as_ptr(self) -> *mut raw::RedisModuleCtx {
         self.0
     }
 
-    #[inline]
     pub fn flags(self) -> Flags {
         // SAFETY: see `Context`.
         Flags(unsafe { call!(RedisModule_GetContextFlags(self.0)) } as u32)
     }
 
-    #[inline]
     pub fn db(self) -> i32 {
         // SAFETY: see `Context`.
         unsafe { call!(RedisModule_GetSelectedDb(self.0)) }
@@ -74,7 +88,6 @@ impl Context {
     }
 
     /// Sends `LOCK.APPLY key change` to replicas and the AOF. Aborts the server if writes are paused.
-    #[inline]
     pub fn replicate(self, key: Str, change: &[u8]) {
         let (command, format) = (c"lock.apply".as_ptr(), c"sb".as_ptr());
         // SAFETY: the arguments match the format.
@@ -91,8 +104,32 @@ impl Context {
         unsafe { call!(RedisModule_ReplicateVerbatim(self.0)) };
     }
 
+    /// `old` must not be the timer that is firing.
+    pub fn replace_timer(
+        self,
+        old: Option<raw::RedisModuleTimerID>,
+        delay_ms: Millis,
+        ring: OnTimer,
+    ) -> raw::RedisModuleTimerID {
+        // SAFETY: see `Context`.
+        unsafe {
+            if let Some(old) = old {
+                call!(RedisModule_StopTimer(self.0, old, ptr::null_mut()));
+            }
+            call!(RedisModule_CreateTimer(self.0, delay_ms, Some(ring), ptr::null_mut()))
+        }
+    }
+
+    /// The callback is given version 1 of the event's data. `None` ends a subscription: the server crashes if there is
+    /// none, and may if an event is being delivered.
+    pub fn subscribe(self, id: u64, callback: raw::RedisModuleEventCallback) -> bool {
+        // SAFETY: see `Context`.
+        unsafe {
+            call!(RedisModule_SubscribeToServerEvent(self.0, raw::RedisModuleEvent { id, dataver: 1 }, callback)) == OK
+        }
+    }
+
     /// Whether `notify-keyspace-events` has class `d`.
-    #[inline]
     pub fn events_are_on() -> bool {
         // SAFETY: it only reads a setting.
         unsafe { call!(RedisModule_GetNotifyKeyspaceEvents()) & raw::REDISMODULE_NOTIFY_MODULE as c_int != 0 }
@@ -105,34 +142,24 @@ impl Context {
     }
 }
 
-impl Sender for Context {
-    fn blockable(&self) -> Option<Connection> {
-        let cannot_wait = raw::REDISMODULE_CTX_FLAGS_LUA
-            | raw::REDISMODULE_CTX_FLAGS_MULTI
-            | raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING;
-        (!self.flags().any(cannot_wait)).then(|| self.connection())
-    }
-
-    fn tieable(&self) -> Option<Connection> {
-        let flags = self.flags();
-        // Outside MULTI, a caller that may not block is another module, on a pooled client that never closes.
-        let is_borrowed =
-            flags.any(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING) && !flags.any(raw::REDISMODULE_CTX_FLAGS_MULTI);
-        (!flags.any(raw::REDISMODULE_CTX_FLAGS_LUA) && !is_borrowed).then(|| self.connection())
-    }
-}
-
 /// CLIENT PAUSE, a failover, or the last moments of a slot migration or a shutdown.
 pub fn writes_are_paused() -> bool {
     // SAFETY: it takes no argument.
     unsafe { call!(RedisModule_AvoidReplicaTraffic()) != 0 }
 }
 
-/// The wall clock, which key expiry uses too. `SystemTime` takes three times the instructions.
-#[inline]
 pub fn now_us() -> i64 {
+    read_clock(libc::CLOCK_REALTIME)
+}
+
+pub fn steady_us() -> i64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// `SystemTime` and `Instant` take three times the instructions.
+fn read_clock(clock: libc::clockid_t) -> i64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is writable, and this clock always exists.
-    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut now) };
+    // SAFETY: `now` is writable, and both clocks always exist.
+    unsafe { libc::clock_gettime(clock, &mut now) };
     now.tv_sec * 1_000_000 + now.tv_nsec / 1000
 }

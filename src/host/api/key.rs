@@ -1,60 +1,45 @@
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use super::{Context, Str, call, raw};
+use crate::engine::{Content, Key};
 use crate::lock::{Holds, Millis};
 
 /// An open key, closed on drop. The handle is valid throughout, which is the safety reason of every call here.
 ///
 /// Opening for reading gives null for a missing key, which the calls made on such a handle accept.
-pub struct Key {
+pub struct OpenKey<'a> {
     handle: *mut raw::RedisModuleKey,
-    lock_type: *mut raw::RedisModuleType,
+    /// A handle that is not null keeps its own reference to this.
+    name: *mut raw::RedisModuleString,
     ctx: Context,
-    options: u32,
+    registration: &'a Registration,
     is_modified: bool,
 }
 
 /// What the server was told, and answered, when the module loaded.
-#[derive(Clone, Copy)]
 pub struct Registration {
-    pub lock_type: *mut raw::RedisModuleType,
-    pub options: u32,
+    pub lock_type: Cell<*mut raw::RedisModuleType>,
+    pub options: Cell<u32>,
 }
 
-pub enum Content<'a> {
-    Missing,
-    Lock(&'a mut Holds),
-    String,
-    Other,
-}
-
-impl Key {
-    /// Deletes the key if it has expired, which calls the type's `unlink`.
-    #[inline]
-    pub fn write(ctx: Context, name: Str, registration: Registration) -> Self {
-        Self::open(ctx, name, raw::REDISMODULE_WRITE, registration)
-    }
-
-    pub fn read(ctx: Context, name: Str, registration: Registration) -> Self {
-        Self::open(ctx, name, raw::REDISMODULE_READ, registration)
-    }
-
-    #[inline]
-    fn open(ctx: Context, name: Str, mode: u32, Registration { lock_type, options }: Registration) -> Self {
-        // SAFETY: the context and the name are valid; the handle keeps its own reference to the name.
+impl<'a> OpenKey<'a> {
+    pub fn new(ctx: Context, name: Str, mode: u32, registration: &'a Registration) -> Self {
+        // SAFETY: the context and the name are valid.
         let handle = unsafe { call!(RedisModule_OpenKey(ctx.as_ptr(), name.as_ptr(), mode as c_int)) };
-        Self { handle, lock_type, ctx, options, is_modified: false }
+        Self { handle, name: name.as_ptr(), ctx, registration, is_modified: false }
     }
+}
 
-    #[inline]
-    pub fn content(&mut self) -> Content<'_> {
+impl Key for OpenKey<'_> {
+    fn content(&mut self) -> Content<'_> {
         // SAFETY: a value of our type is a `Box<Holds>`, and stays until `self` is borrowed again.
         unsafe {
             match call!(RedisModule_KeyType(self.handle)) as isize {
                 raw::REDISMODULE_KEYTYPE_EMPTY => Content::Missing,
                 raw::REDISMODULE_KEYTYPE_STRING => Content::String,
                 raw::REDISMODULE_KEYTYPE_MODULE
-                    if call!(RedisModule_ModuleTypeGetType(self.handle)) == self.lock_type =>
+                    if call!(RedisModule_ModuleTypeGetType(self.handle)) == self.registration.lock_type.get() =>
                 {
                     Content::Lock(&mut *call!(RedisModule_ModuleTypeGetValue(self.handle)).cast())
                 }
@@ -63,20 +48,17 @@ impl Key {
         }
     }
 
-    pub fn expiry(&self) -> Option<Millis> {
-        // SAFETY: see `Key`. Asking a missing key for its expiry crashes Redis 8.8.
+    fn expiry(&self) -> Option<Millis> {
+        // SAFETY: see `OpenKey`. Asking a missing key for its expiry crashes Redis 8.8.
         unsafe {
             let is_missing = call!(RedisModule_KeyType(self.handle)) as isize == raw::REDISMODULE_KEYTYPE_EMPTY;
             (!is_missing).then(|| call!(RedisModule_GetAbsExpire(self.handle))).filter(|at| *at >= 0)
         }
     }
 
-    /// Makes the key match the holds, which are in it already or are `fresh`: gone if there are none, and otherwise
-    /// expiring with the last. Needs a key opened for writing.
-    #[inline]
-    pub fn store(&mut self, fresh: Holds, last_deadline: Option<Millis>) {
+    fn store(&mut self, fresh: Holds, last_deadline: Option<Millis>) {
         self.is_modified = true;
-        // SAFETY: see `Key`. The server owns the box from here on, and gives it back to the type's `free`.
+        // SAFETY: see `OpenKey`. The server owns the box from here on, and gives it back to the type's `free`.
         unsafe {
             let Some(deadline) = last_deadline else {
                 call!(RedisModule_DeleteKey(self.handle));
@@ -85,27 +67,36 @@ impl Key {
             if !fresh.is_empty() {
                 call!(RedisModule_ModuleTypeSetValue(
                     self.handle,
-                    self.lock_type,
+                    self.registration.lock_type.get(),
                     Box::into_raw(Box::new(fresh)).cast()
                 ));
             }
             call!(RedisModule_SetAbsExpire(self.handle, deadline));
         }
     }
+
+    fn replicate(&self, change: &[u8]) {
+        // SAFETY: only a key that is open for writing is replicated, and its handle is never null.
+        self.ctx.replicate(unsafe { Str::from_raw(self.name) }, change);
+    }
+
+    fn pass_on(&self) {
+        self.ctx.replicate_verbatim();
+    }
 }
 
-impl Drop for Key {
+impl Drop for OpenKey<'_> {
     /// Closing tells WATCH and client-side caching, unless an option stops it. Telling them by a call of our own
     /// instead would cost Redis 8 another lookup.
-    #[inline]
     fn drop(&mut self) {
-        // SAFETY: see `Key`.
+        // SAFETY: see `OpenKey`.
         let close = || unsafe { call!(RedisModule_CloseKey(self.handle)) };
         if self.is_modified {
             return close();
         }
-        self.ctx.set_options(self.options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
+        let options = self.registration.options.get();
+        self.ctx.set_options(options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
         close();
-        self.ctx.set_options(self.options);
+        self.ctx.set_options(options);
     }
 }

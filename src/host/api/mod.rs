@@ -2,6 +2,7 @@
 //!
 //! The crate's own wrappers allocate on every command, unwrap functions that Redis 7.0 lacks, and lose map order.
 
+mod blocked;
 mod context;
 mod key;
 mod nested;
@@ -11,9 +12,9 @@ mod string;
 use std::ffi::{CString, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub use context::{Context, now_us, writes_are_paused};
-pub use key::{Content, Key, Registration};
-pub use nested::Slot;
+pub use blocked::unblock;
+pub use context::{Context, Flags, now_us, steady_us, writes_are_paused};
+pub use key::{OpenKey, Registration};
 pub use redis_module::raw;
 pub use string::{OwnedStr, Str};
 
@@ -41,7 +42,6 @@ pub fn log_warning(message: &str) {
 }
 
 /// Wraps each entry from the server, which a panic would otherwise abort.
-#[inline]
 pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }

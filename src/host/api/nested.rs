@@ -5,17 +5,7 @@ use std::slice;
 
 use super::{Context, Str, c_string, call, raw};
 use crate::command::guarded::Keys;
-
-/// Whether the server would let a client write a key now.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Slot {
-    Served,
-    /// Another node's, or migrating and without this key.
-    Elsewhere,
-    ClusterDown,
-    /// Whatever the key: too few replicas for `min-replicas-to-write`, or a failing disk.
-    WritesRefused,
-}
+use crate::engine::Slot;
 
 impl Context {
     /// Asks by a write that never changes anything, under a script's checks (S). A read would pass on a node that is cut

@@ -6,7 +6,6 @@ use crate::command::reply::Reply;
 
 // SAFETY, for each call: the context is valid, and the server copies what it is given.
 impl Context {
-    #[inline]
     pub fn reply_integer(self, number: i64) {
         unsafe { call!(RedisModule_ReplyWithLongLong(self.as_ptr(), number)) };
     }

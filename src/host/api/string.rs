@@ -17,20 +17,17 @@ impl<'a> Str<'a> {
 
     /// # Safety
     /// `argv` has `argc` strings, valid for `'a`.
-    #[inline]
     pub unsafe fn from_argv(argv: *mut *mut raw::RedisModuleString, argc: i32) -> &'a [Self] {
         // SAFETY: `Str` is a transparent pointer. `argv` is null when a module is loaded without arguments.
         if argc <= 0 { &[] } else { unsafe { slice::from_raw_parts(argv.cast(), argc as usize) } }
     }
 
-    #[inline]
     pub fn bytes(self) -> &'a [u8] {
         let mut len = 0;
         // SAFETY: the string is valid for `'a`, and the server reports its length.
         unsafe { slice::from_raw_parts(call!(RedisModule_StringPtrLen(self.0, &mut len)).cast(), len) }
     }
 
-    #[inline]
     pub fn as_ptr(self) -> *mut raw::RedisModuleString {
         self.0
     }

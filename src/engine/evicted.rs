@@ -8,8 +8,9 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use super::LockId;
-use crate::lock::{Holds, Millis, Name};
+use super::id::LockId;
+use super::trash::Trash;
+use crate::lock::{Holds, Millis, Name, earliest};
 
 /// Writing a key back at once would only have it evicted again, in a loop.
 const WRITE_BACK_DELAY_MS: Millis = 100;
@@ -28,14 +29,13 @@ pub struct Evicted {
 impl Evicted {
     pub fn keep(&mut self, name: Name, holds: Holds, now: Millis) {
         self.by_db.entry(name.db).or_default().replace(Kept(Box::new((name.key.into(), holds))));
-        self.next_pass_at.get_or_insert(now + WRITE_BACK_DELAY_MS);
+        self.plan_pass(now);
     }
 
     pub fn get(&self, name: Name) -> Option<&Holds> {
         self.by_db.get(&name.db)?.get(name.key).map(|kept| &kept.0.1)
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.by_db.is_empty()
     }
@@ -53,22 +53,31 @@ impl Evicted {
         Some(kept.0.1)
     }
 
-    pub(super) fn flush(&mut self, db: Option<i32>) {
-        self.by_db.retain(|other, _| db.is_some_and(|db| db != *other));
+    pub fn flush(&mut self, db: Option<i32>, trash: &mut Trash) {
+        match db {
+            Some(db) => trash.add(self.by_db.remove(&db).into_iter().flatten()),
+            None => trash.add(std::mem::take(&mut self.by_db).into_values().flatten()),
+        }
     }
 
-    pub(super) fn swap(&mut self, [first, second]: [i32; 2]) {
+    /// Also brings a pass forward that a step of the clock has left far ahead.
+    pub fn plan_pass(&mut self, now: Millis) {
+        if !self.is_empty() {
+            self.next_pass_at = earliest(self.next_pass_at, Some(now + WRITE_BACK_DELAY_MS));
+        }
+    }
+
+    pub fn swap(&mut self, [first, second]: [i32; 2]) {
         let moved = [(second, self.by_db.remove(&first)), (first, self.by_db.remove(&second))];
         self.by_db.extend(moved.into_iter().filter_map(|(db, kept)| Some((db, kept?))));
     }
 
-    #[inline]
-    pub(super) fn next_pass_at(&self) -> Option<Millis> {
+    pub fn next_pass_at(&self) -> Option<Millis> {
         self.next_pass_at
     }
 
     /// The next lock to write back in a pass that is due. What a pass leaves is offered again in the next.
-    pub(super) fn offer(&mut self, now: Millis) -> Option<LockId> {
+    pub fn offer(&mut self, now: Millis) -> Option<LockId> {
         self.next_pass_at.filter(|at| *at <= now)?;
         let last = self.last_offered.take();
         let last = last.as_ref().map(LockId::name);

@@ -13,7 +13,6 @@ pub struct LockId {
 }
 
 impl LockId {
-    #[inline]
     pub fn name(&self) -> Name<'_> {
         Name { db: self.db, key: &self.key }
     }

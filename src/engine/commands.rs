@@ -1,0 +1,110 @@
+//! Clients' commands. The server has routed each here and has not postponed it, so its key may be written.
+
+use super::blocked::Waiting;
+use super::commit::Cause;
+use super::id::LockId;
+use super::server::{Server, Slot};
+use super::state::Engine;
+use crate::lock::{
+    Acquire, Acquired, Depth, Fence, Lock, Millis, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token,
+};
+
+impl Engine {
+    /// After `Acquired::Blocked`, the answer comes through `Server::unblock`.
+    pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Acquired, Refusal> {
+        require_timer_for(server, name, request.terms.tie)?;
+        let (acquired, id) =
+            self.change(server, (name, Cause::Command(request.token)), |lock| lock.acquire(request))?;
+        match acquired {
+            Acquired::Granted(_) => {}
+            Acquired::Busy => self.stats.refused.add(1),
+            Acquired::Blocked(connection, ticket) => {
+                let (lock, token) = (id.unwrap_or_else(|| name.into()), Token::new(request.token));
+                self.state()?.blocked.block(server, connection, Waiting { lock, token, ticket });
+            }
+        }
+        Ok(acquired)
+    }
+
+    pub fn release(&self, server: &impl Server, name: Name, request: &Release) -> Result<Depth, Refusal> {
+        Ok(self.change(server, (name, Cause::Release(request.token)), |lock| lock.release(request))?.0)
+    }
+
+    pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Millis, Refusal> {
+        require_timer_for(server, name, request.tie)?;
+        Ok(self.change(server, (name, Cause::Command(request.token)), |lock| lock.renew(request))?.0)
+    }
+
+    pub fn cancel(&self, server: &impl Server, name: Name, token: &[u8]) -> Result<bool, Refusal> {
+        Ok(self.change(server, (name, Cause::Command(token)), |lock| lock.cancel(token))?.0)
+    }
+
+    pub fn downgrade(
+        &self,
+        server: &impl Server,
+        name: Name,
+        token: &[u8],
+        fence: Option<Fence>,
+    ) -> Result<(), Refusal> {
+        self.change(server, (name, Cause::Command(token)), |lock| lock.downgrade(token, fence)).map(drop)
+    }
+
+    pub fn held(&self, server: &impl Server, name: Name, token: &[u8]) -> Result<Depth, Refusal> {
+        self.inspect(server, name, |view| match view.hold(token, None) {
+            Err(Refusal::NotHeld(_)) => Ok(0),
+            hold => hold.map(|hold| hold.depth),
+        })
+    }
+
+    /// Whether LOCK.CALL may run its command.
+    pub fn guard(&self, server: &impl Server, name: Name, token: &[u8], fence: Fence) -> Result<(), Refusal> {
+        require_primary(server)?;
+        let verdict = self.view(
+            server,
+            name,
+            || true,
+            |view| match view.hold(token, Some(fence))?.mode {
+                Mode::EXCLUSIVE => Ok(()),
+                _ => Err(Refusal::NotHeld(NotHeld::NotExclusive)),
+            },
+        );
+        verdict.inspect_err(|refusal| self.count(*refusal))
+    }
+
+    /// The fields of `INFO lock`, or none in the middle of a step, where a crash report can ask for them.
+    pub fn report(&self, server: &impl Server, mut field: impl FnMut(&str, u64)) {
+        let Ok(mut state) = self.state() else { return };
+        self.deliver(server, &mut state);
+        let registry = &state.registry;
+        field("waiters", registry.place_count() as u64);
+        field("ties", registry.ties.count() as u64);
+        field("tracked_keys", (registry.entry_count() + registry.evicted.len()) as u64);
+        self.stats.report(&mut field);
+    }
+
+    fn change<T>(
+        &self,
+        server: &impl Server,
+        subject: (Name, Cause),
+        decide: impl FnOnce(&mut Lock) -> Result<T, Refusal>,
+    ) -> Result<(T, Option<LockId>), Refusal> {
+        require_primary(server)?;
+        let (outcome, id) = self.step(server, &mut *self.state()?, subject, decide);
+        Ok((outcome.inspect_err(|refusal| self.count(*refusal))?, id))
+    }
+
+    fn count(&self, refusal: Refusal) {
+        self.stats.not_held.add(matches!(refusal, Refusal::NotHeld(_)).into());
+    }
+}
+
+/// A writable replica would run the command too.
+fn require_primary(server: &impl Server) -> Result<(), Refusal> {
+    if server.is_primary() { Ok(()) } else { Err(Refusal::NotPrimary) }
+}
+
+/// The timer cannot send ASKING, so it could not renew or release in a slot that is still being imported.
+fn require_timer_for(server: &impl Server, name: Name, tie: Option<Tie>) -> Result<(), Refusal> {
+    let is_out_of_reach = tie.is_some() && server.is_cluster() && server.slot_of(name) == Slot::Elsewhere;
+    if is_out_of_reach { Err(Refusal::SlotUnavailable) } else { Ok(()) }
+}

@@ -1,0 +1,24 @@
+//! All locks over time. It is handed a `Server`, and has no clock, no `unsafe` and no global: README.md has its rules.
+
+mod blocked;
+mod callbacks;
+mod commands;
+mod commit;
+mod evicted;
+mod id;
+mod inbox;
+mod registry;
+mod replay;
+mod ring;
+mod server;
+mod state;
+mod stats;
+mod sweep;
+mod ties;
+mod timer;
+mod trash;
+mod view;
+
+pub use server::{Content, Event, Handle, Key, Server, Slot};
+pub use state::{Engine, Limits};
+pub use view::View;

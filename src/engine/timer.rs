@@ -1,0 +1,87 @@
+//! When the server's timer is set, and for how long a ring may work.
+
+use std::cell::Cell;
+
+use super::server::Server;
+use crate::lock::Millis;
+
+/// How long a ring may keep clients waiting, on a server that is not busy.
+const SLICE_US: i64 = 2000;
+const LONGEST_RING_US: i64 = 1_000_000;
+/// Each time that the oldest task is this much later, the timer's time goes up by another turn of the clients'.
+const BACKLOG_STEP_MS: Millis = 250;
+const MOST_TURNS: i64 = 4;
+/// Two readings of the clocks differ by less than this unless the wall clock has stepped.
+const JITTER_US: i64 = 2000;
+
+/// The server files a timer under its wall clock but sleeps by its steady one, so it rings once both have passed.
+#[derive(Clone, Copy)]
+struct Due {
+    wall_us: i64,
+    steady_us: i64,
+}
+
+#[derive(Default)]
+pub struct Timer {
+    due: Cell<Option<Due>>,
+    is_ringing: Cell<bool>,
+}
+
+impl Timer {
+    /// Makes sure of a ring by the wall clock's `at`, also if that clock has stepped since the timer was set.
+    pub fn ring_by(&self, server: &impl Server, at: Millis, now_us: i64) {
+        // A ring plans the next one as it ends.
+        if self.is_ringing.get() {
+            return;
+        }
+        let delay_ms = (at - now_us / 1000).max(0);
+        let delay_us = delay_ms * 1000;
+        let wanted = Due { wall_us: now_us + delay_us, steady_us: server.steady_us() + delay_us };
+        let is_soon_enough =
+            |due: Due| due.wall_us / 1000 <= wanted.wall_us / 1000 && due.steady_us <= wanted.steady_us + JITTER_US;
+        if !self.due.get().is_some_and(is_soon_enough) {
+            server.set_timer(delay_ms);
+            self.due.set(Some(wanted));
+        }
+    }
+
+    pub fn ring_soon(&self, server: &impl Server) {
+        self.ring_by(server, 0, server.now_us());
+    }
+
+    pub fn begin_ring(&self, server: &impl Server) -> Ring<'_> {
+        let began = Due { wall_us: server.now_us(), steady_us: server.steady_us() };
+        self.is_ringing.set(true);
+        Ring { timer: self, due: self.due.take().unwrap_or(began), began }
+    }
+}
+
+/// While this lives, the timer is not set.
+pub struct Ring<'a> {
+    timer: &'a Timer,
+    due: Due,
+    began: Due,
+}
+
+impl Ring<'_> {
+    /// When to give way to clients, on the steady clock. The ring gets as long as they kept it waiting, which is half of
+    /// a busy server's time, and up to four fifths as the oldest task gets later.
+    pub fn end_us(&self, oldest_task_at: Option<Millis>) -> i64 {
+        let turn_us = (self.began.steady_us - self.due.steady_us).max(SLICE_US);
+        let behind_ms = oldest_task_at.map_or(0, |at| self.began.wall_us / 1000 - at);
+        let turns = (1 + behind_ms / BACKLOG_STEP_MS).clamp(1, MOST_TURNS);
+        self.began.steady_us + (turn_us * turns).min(LONGEST_RING_US)
+    }
+
+    /// The server reads its clock once and then runs every timer that is due by that reading. After a step back, that
+    /// would be each new one, for as long as the step, with no client served.
+    pub fn may_set_timer(&self, now_us: i64) -> bool {
+        now_us >= self.due.wall_us.max(self.began.wall_us)
+    }
+}
+
+impl Drop for Ring<'_> {
+    fn drop(&mut self) {
+        self.timer.is_ringing.set(false);
+    }
+}

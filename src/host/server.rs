@@ -1,0 +1,162 @@
+//! Redis as the engine's `Server`, with the callbacks that the engine's own requests set up.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::api::{self, Context, Flags, OpenKey, OwnedStr, Str, raw, shielded};
+use super::state::{MODULE, Module};
+use crate::command::parse::Sender;
+use crate::engine::{Engine, Event, Handle, Server, Slot};
+use crate::lock::{Answer, Connection, Millis, Name};
+
+/// The server during one call into the module.
+pub struct Redis<'a> {
+    pub module: &'a Module,
+    pub ctx: Context,
+    pub flags: Flags,
+    /// A command's key. Without one, `ctx` is not a client's, and may be moved to any database.
+    subject: Option<(Name<'a>, Str<'a>)>,
+}
+
+impl<'a> Redis<'a> {
+    pub fn in_command(ctx: Context, key: Str<'a>) -> (Self, Name<'a>) {
+        let name = Name { db: ctx.db(), key: key.bytes() };
+        (Self { module: &MODULE, ctx, flags: ctx.flags(), subject: Some((name, key)) }, name)
+    }
+
+    fn without_client(ctx: Context) -> Self {
+        Self { module: &MODULE, ctx, flags: ctx.flags(), subject: None }
+    }
+
+    fn with_key<T>(&self, name: Name, work: impl FnOnce(Context, Str) -> T) -> T {
+        match self.subject {
+            Some((subject, key)) if ptr::eq(subject.key, name.key) && subject.db == name.db => work(self.ctx, key),
+            _ => self.away_from_client(name, work),
+        }
+    }
+
+    fn away_from_client<T>(&self, name: Name, work: impl FnOnce(Context, Str) -> T) -> T {
+        let ctx = if self.subject.is_some() { self.module.own_context() } else { self.ctx };
+        ctx.select(name.db);
+        work(ctx, OwnedStr::new(name.key).as_str())
+    }
+}
+
+/// Tells the engine something, from a callback.
+pub fn report(tell: impl FnOnce(&Engine, &Redis)) {
+    shielded(|| tell(&MODULE.engine, &Redis::without_client(MODULE.own_context())));
+}
+
+impl Server for Redis<'_> {
+    type Key<'a>
+        = OpenKey<'a>
+    where
+        Self: 'a;
+
+    fn now_us(&self) -> i64 {
+        api::now_us()
+    }
+
+    fn steady_us(&self) -> i64 {
+        api::steady_us()
+    }
+
+    fn is_primary(&self) -> bool {
+        self.flags.is_primary()
+    }
+
+    fn is_loading(&self) -> bool {
+        self.flags.is_loading()
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.flags.is_cluster()
+    }
+
+    fn may_evict(&self) -> bool {
+        self.flags.may_evict()
+    }
+
+    fn writes_are_paused(&self) -> bool {
+        api::writes_are_paused()
+    }
+
+    fn slot_of(&self, name: Name) -> Slot {
+        // Not as the client, whose ASKING the timer does not have.
+        self.away_from_client(name, Context::slot_of)
+    }
+
+    fn read(&self, name: Name) -> OpenKey<'_> {
+        self.with_key(name, |ctx, key| OpenKey::new(ctx, key, raw::REDISMODULE_READ, &self.module.registration))
+    }
+
+    fn write(&self, name: Name) -> OpenKey<'_> {
+        self.with_key(name, |ctx, key| OpenKey::new(ctx, key, raw::REDISMODULE_WRITE, &self.module.registration))
+    }
+
+    fn block(&self) -> Handle {
+        self.ctx.block(hung_up)
+    }
+
+    fn unblock(&self, handle: Handle, answer: Answer) {
+        api::unblock(handle, answer);
+    }
+
+    fn set_timer(&self, delay_ms: Millis) {
+        self.module.timer.set(Some(self.module.own_context().replace_timer(self.module.timer.get(), delay_ms, ring)));
+    }
+
+    fn watch_connections(&self, is_on: bool) {
+        self.module.own_context().subscribe(raw::REDISMODULE_EVENT_CLIENT_CHANGE, is_on.then_some(client_changed));
+    }
+
+    fn events_are_on(&self) -> bool {
+        Context::events_are_on()
+    }
+
+    fn announce(&self, name: Name, event: Event) {
+        let event = match event {
+            Event::Acquire => c"lock.acquire",
+            Event::Release => c"lock.release",
+            Event::Expire => c"lock.expire",
+        };
+        self.with_key(name, |ctx, key| ctx.notify(event, key));
+    }
+}
+
+impl Sender for Redis<'_> {
+    fn blockable(&self) -> Option<Connection> {
+        self.flags.may_block().then(|| self.ctx.connection())
+    }
+
+    fn tieable(&self) -> Option<Connection> {
+        self.flags.has_own_connection().then(|| self.ctx.connection())
+    }
+}
+
+unsafe extern "C" fn ring(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
+    // SAFETY: the context is this callback's.
+    let ctx = unsafe { Context::from_raw(ctx) };
+    MODULE.timer.set(None);
+    shielded(|| MODULE.engine.ring(&Redis::without_client(ctx)));
+}
+
+/// Also called when the server ends the wait itself, as REPLICAOF does.
+unsafe extern "C" fn hung_up(ctx: *mut raw::RedisModuleCtx, _: *mut raw::RedisModuleBlockedClient) {
+    // SAFETY: the context is this callback's, and carries the blocked client.
+    let connection = unsafe { Context::from_raw(ctx) }.connection();
+    report(|engine, redis| engine.hung_up(redis, connection));
+}
+
+unsafe extern "C" fn client_changed(
+    _: *mut raw::RedisModuleCtx,
+    _: raw::RedisModuleEvent,
+    change: u64,
+    client: *mut c_void,
+) {
+    if change == raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED {
+        // SAFETY: this is the structure that the server documents for the event.
+        let connection = Connection(unsafe { (*client.cast::<raw::RedisModuleClientInfoV1>()).id });
+        report(|engine, redis| engine.closed(redis, connection));
+    }
+}
