@@ -7,4 +7,4 @@ pub mod reply;
 pub mod settings;
 pub mod table;
 
-pub use error::{Error, Quoted};
+pub use error::{Error, Quoted, deadlock_report};

@@ -9,6 +9,10 @@ use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Release, Rene
 pub const MAX_MS: Millis = 100_000_000_000_000;
 const MAX_KEEP_PLACE_MS: Millis = 60_000;
 const MAX_DEPTH: i64 = i32::MAX as i64;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_HOLDING: usize = 64;
+const MAX_INFO_COUNT: i64 = 10_000;
+const MAX_TOP_COUNT: i64 = 1000;
 
 /// What the sender of a command is able to do.
 pub trait Sender {
@@ -28,35 +32,51 @@ pub fn acquire<'a>(
     sender: &impl Sender,
 ) -> Result<Acquire<'a>, Error> {
     let token = token(&mut args)?;
-    let ttl_ms = ttl_ms(&mut args, settings)?;
+    let ttl_ms = lease_ms("ttl-ms", args.next().unwrap_or_default(), settings)?;
     let options = Options::read(args, &table::ACQUIRE)?;
-    let mode = match (options.has(Keyword::Shared), options.get(Keyword::Limit)) {
-        (false, None) => Mode::EXCLUSIVE,
-        (true, None) => Mode::SHARED,
-        (true, Some(limit)) => Mode::limited(limit as u32),
-        (false, Some(_)) => return Err(Error::invalid("LIMIT needs SHARED")),
+    let mode = match (options.has(Keyword::Shared), options.get(Keyword::Limit), options.get(Keyword::Permits)) {
+        (false, None, None) => Mode::EXCLUSIVE,
+        (true, None, None) => Mode::SHARED,
+        (true, Some(limit), None) => Mode::limited(limit as u32),
+        (false, Some(_), None) => return Err(Error::invalid("LIMIT needs SHARED")),
+        (false, None, Some(permits)) => Mode::weighted(permits as u32),
+        (_, _, Some(_)) => return Err(Error::invalid("PERMITS is a mode of its own: leave out SHARED and LIMIT")),
     };
+    let notify = options.has(Keyword::Notify).then_some(options.text);
+    if notify.is_some() && !(options.has(Keyword::KeepPlace) && options.depth() == Some(1)) {
+        return Err(Error::invalid("NOTIFY needs KEEPPLACE and DEPTH 1"));
+    }
     let max_hold_ms = options.get(Keyword::MaxHold);
     if max_hold_ms.is_some_and(|max_hold_ms| max_hold_ms < ttl_ms) {
         return Err(Error::invalid(format_args!("MAXHOLD must be at least ttl-ms, which is {ttl_ms}")));
     }
     Ok(Acquire {
         token,
-        terms: Terms { ttl_ms, mode, depth: options.depth(), max_hold_ms, tie: options.tie(ttl_ms, sender)? },
+        terms: Terms {
+            ttl_ms,
+            mode,
+            permit_limit: options.permit_limit,
+            depth: options.depth(),
+            max_hold_ms,
+            tie: options.tie(ttl_ms, sender)?,
+        },
         block: options.get(Keyword::Block).and_then(|block_ms| Some((sender.blockable()?, block_ms))),
         keep_place_ms: options.get(Keyword::KeepPlace),
+        notify,
+        holding: options.holding,
     })
 }
 
-pub fn release<'a>(mut args: impl Arguments<'a>) -> Result<Release<'a>, Error> {
+pub fn release<'a>(mut args: impl Arguments<'a>, settings: &Settings) -> Result<Release<'a>, Error> {
     let token = token(&mut args)?;
     let options = Options::read(args, &table::RELEASE)?;
-    Ok(Release { token, depth: options.depth(), fence: options.fence() })
+    let min_hold_ms = options.has(Keyword::MinHold).then(|| lease_ms("MINHOLD", options.text, settings)).transpose()?;
+    Ok(Release { token, depth: options.depth(), fence: options.fence(), min_hold_ms })
 }
 
 pub fn renew<'a>(mut args: impl Arguments<'a>, settings: &Settings, sender: &impl Sender) -> Result<Renew<'a>, Error> {
     let token = token(&mut args)?;
-    let ttl_ms = ttl_ms(&mut args, settings)?;
+    let ttl_ms = lease_ms("ttl-ms", args.next().unwrap_or_default(), settings)?;
     let options = Options::read(args, &table::RENEW)?;
     Ok(Renew { token, ttl_ms, fence: options.fence(), tie: options.tie(ttl_ms, sender)? })
 }
@@ -65,12 +85,13 @@ pub fn downgrade<'a>(mut args: impl Arguments<'a>) -> Result<(&'a [u8], Option<F
     Ok((token(&mut args)?, Options::read(args, &table::DOWNGRADE)?.fence()))
 }
 
+/// The COUNT of LOCK.INFO or LOCK.TOP.
+pub fn count<'a>(args: impl Arguments<'a>, command: &Command) -> Result<Option<usize>, Error> {
+    Ok(Options::read(args, command)?.get(Keyword::Count).map(|count| count as usize))
+}
+
 pub fn token<'a>(args: &mut impl Arguments<'a>) -> Result<&'a [u8], Error> {
-    let token = args.next().unwrap_or_default();
-    match token.len() {
-        1..=Token::MAX_BYTES => Ok(token),
-        len => Err(Error::invalid(format_args!("token takes 1 to {} bytes, not {len}", Token::MAX_BYTES))),
-    }
+    bytes("token", args.next().unwrap_or_default(), Token::MAX_BYTES)
 }
 
 pub fn fence<'a>(args: &mut impl Arguments<'a>) -> Result<Fence, Error> {
@@ -102,42 +123,63 @@ fn number(name: &str, typed: &[u8], (unit, min, max): Range) -> Result<i64, Erro
         .ok_or_else(|| Error::invalid(format_args!("{name} takes {unit} from {min} to {max}, not {}", Quoted(typed))))
 }
 
-fn ttl_ms<'a>(args: &mut impl Arguments<'a>, settings: &Settings) -> Result<Millis, Error> {
-    let typed = args.next().unwrap_or_default();
+fn bytes<'a>(name: &str, typed: &'a [u8], max: usize) -> Result<&'a [u8], Error> {
+    match typed.len() {
+        len if (1..=max).contains(&len) => Ok(typed),
+        len => Err(Error::invalid(format_args!("{name} takes 1 to {max} bytes, not {len}"))),
+    }
+}
+
+fn lease_ms(name: &str, typed: &[u8], settings: &Settings) -> Result<Millis, Error> {
     let grace_ms = settings.get(Setting::GraceMs);
     let limit =
         if (1..settings.get(Setting::MaxTtlMs)).contains(&grace_ms) { Setting::GraceMs } else { Setting::MaxTtlMs };
     let max = settings.get(limit);
     whole_number(typed).filter(|ttl_ms| (1..=max).contains(ttl_ms)).ok_or_else(|| {
         Error::invalid(format_args!(
-            "ttl-ms takes {SPAN} from 1 to {max} (lock.{}), not {}",
+            "{name} takes {SPAN} from 1 to {max} (lock.{}), not {}",
             limit.name(),
             Quoted(typed)
         ))
     })
 }
 
-/// The keywords that were given, each with its number.
+/// The keywords that were given, each with its value.
 #[derive(Default)]
-struct Options {
+struct Options<'a> {
     given: u16,
-    values: [i64; Keyword::Limit as usize + 1],
+    values: [i64; Keyword::COUNT],
+    permit_limit: u32,
+    /// That of NOTIFY, or of MINHOLD, whose range depends on the settings. No command takes both.
+    text: &'a [u8],
+    holding: Vec<&'a [u8]>,
 }
 
-impl Options {
-    fn read<'a>(mut args: impl Arguments<'a>, command: &Command) -> Result<Self, Error> {
+impl<'a> Options<'a> {
+    fn read(mut args: impl Arguments<'a>, command: &Command) -> Result<Self, Error> {
         let mut options = Self::default();
         while let Some(typed) = args.next() {
             let matches = |keyword: &&Keyword| is_word(typed, keyword.word());
             let keyword = *command.keywords.iter().find(matches).ok_or_else(|| unknown_option(typed, command))?;
             let word = keyword.word();
-            if options.has(keyword) {
+            if options.has(keyword) && keyword != Keyword::Holding {
                 return Err(Error::invalid(format_args!("{word} is given twice")));
             }
             options.given |= 1 << keyword as u16;
+            let mut value =
+                |unit| args.next().ok_or_else(|| Error::invalid(format_args!("{word} needs a value: {unit}")));
             if let Some(range @ (unit, ..)) = range_of(keyword, command) {
-                let typed = args.next().ok_or_else(|| Error::invalid(format_args!("{word} needs a value: {unit}")))?;
-                options.values[keyword as usize] = number(word, typed, range)?;
+                options.values[keyword as usize] = number(word, value(unit)?, range)?;
+            }
+            match keyword {
+                Keyword::MinHold => options.text = value(SPAN)?,
+                Keyword::Notify => options.text = bytes(word, value("a name")?, MAX_NAME_BYTES)?,
+                Keyword::Holding if options.holding.len() == MAX_HOLDING => {
+                    return Err(Error::invalid(format_args!("HOLDING may be given at most {MAX_HOLDING} times")));
+                }
+                Keyword::Holding => options.holding.push(bytes(word, value("a token")?, Token::MAX_BYTES)?),
+                Keyword::Permits => options.permit_limit = permit_limit(&mut args, options.values[keyword as usize])?,
+                _ => {}
             }
         }
         Ok(options)
@@ -171,6 +213,18 @@ impl Options {
     }
 }
 
+/// The `OF n` of PERMITS.
+fn permit_limit<'a>(args: &mut impl Arguments<'a>, permits: i64) -> Result<u32, Error> {
+    let typed = args.next().filter(|word| is_word(word, "OF")).and_then(|_| args.next());
+    let typed = typed.ok_or_else(|| Error::invalid("PERMITS needs OF and the total: PERMITS w OF n"))?;
+    match number("OF", typed, (COUNT, 1, Mode::MAX_LIMIT.into()))? {
+        limit if limit < permits => {
+            Err(Error::invalid(format_args!("PERMITS {permits} is more than OF {limit}, so it could never be granted")))
+        }
+        limit => Ok(limit as u32),
+    }
+}
+
 fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
     match keyword {
         Keyword::Depth => Some((COUNT, i64::from(command.verb == table::Verb::Acquire), MAX_DEPTH)),
@@ -178,8 +232,16 @@ fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
         Keyword::Block => Some((SPAN, 0, MAX_MS)),
         Keyword::KeepPlace => Some((SPAN, 1, MAX_KEEP_PLACE_MS)),
         Keyword::MaxHold => Some((SPAN, 1, MAX_MS)),
-        Keyword::Limit => Some((COUNT, 1, Mode::MAX_LIMIT.into())),
-        Keyword::AutoRenew | Keyword::AutoRelease | Keyword::Shared => None,
+        Keyword::Limit | Keyword::Permits => Some((COUNT, 1, Mode::MAX_LIMIT.into())),
+        Keyword::Count => {
+            Some((COUNT, 0, if command.verb == table::Verb::Top { MAX_TOP_COUNT } else { MAX_INFO_COUNT }))
+        }
+        Keyword::AutoRenew
+        | Keyword::AutoRelease
+        | Keyword::Shared
+        | Keyword::Notify
+        | Keyword::Holding
+        | Keyword::MinHold => None,
     }
 }
 

@@ -1,7 +1,10 @@
 //! Replies that are more than a number.
 
-use crate::engine::View;
-use crate::lock::{Hold, Mode, Obstacle, Refusal};
+use crate::engine::{Queued, View};
+use crate::lock::{Hold, Mode, Obstacle, Place, Refusal};
+
+/// Without COUNT, of LOCK.INFO's places and of LOCK.TOP's locks.
+pub const DEFAULT_COUNT: usize = 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply<'a> {
@@ -13,16 +16,14 @@ pub enum Reply<'a> {
 }
 
 /// LOCK.INFO. `key_expiry` counts because EXPIRE can end a hold before its own deadline.
-pub fn info<'a>(view: &View<'a>) -> Result<Reply<'a>, Refusal> {
+pub fn info<'a>(view: &View<'a>, count: Option<usize>) -> Result<Reply<'a>, Refusal> {
     let View { queue, conditions, key_expiry, .. } = *view;
-    let now = conditions.now;
-    let live: Vec<&Hold> = view.holders().collect();
-    let mode = match (conditions.obstacle, live.first()) {
+    let (now, occupancy) = (conditions.now, view.occupancy());
+    let mode = match (conditions.obstacle, view.holders().next()) {
         (Some(Obstacle::WrongType), _) => return Err(Refusal::WrongType),
         (Some(Obstacle::StringLock), _) => "exclusive",
-        (None, Some(hold)) if hold.mode == Mode::EXCLUSIVE => "exclusive",
-        (None, Some(_)) => "shared",
-        (None, None) if queue.head().is_some_and(|head| !head.has_blocked_call()) => "reserved",
+        (None, Some(hold)) => mode_name(hold.mode),
+        (None, None) if queue.head().is_some_and(|head| !head.takes_its_turn()) => "reserved",
         (None, None) => "free",
     };
     let holder = |hold: &'a Hold| {
@@ -33,11 +34,40 @@ pub fn info<'a>(view: &View<'a>) -> Result<Reply<'a>, Refusal> {
             ("fence", Reply::Integer(hold.fence.0)),
             ("ttl_ms", Reply::Integer((ends_at - now).max(0))),
             ("age_ms", Reply::Integer((now - hold.granted_at).max(0))),
+            ("permits", Reply::Integer(hold.mode.permits().into())),
+        ])
+    };
+    let waiter = |place: &'a Place| {
+        Reply::Map(vec![
+            ("token", Reply::Bytes(place.token.bytes())),
+            ("mode", Reply::Bytes(mode_name(place.mode).as_bytes())),
+            ("permits", Reply::Integer(place.mode.permits().into())),
+            ("waited_ms", Reply::Integer((now - place.since).max(0))),
+            ("blocked", Reply::Integer(place.has_blocked_call().into())),
         ])
     };
     Ok(Reply::Map(vec![
         ("mode", Reply::Bytes(mode.as_bytes())),
         ("waiters", Reply::Integer(queue.len() as i64)),
-        ("holders", Reply::Array(live.into_iter().map(holder).collect())),
+        ("holders", Reply::Array(view.holders().take(count.unwrap_or(usize::MAX)).map(holder).collect())),
+        ("holder_count", Reply::Integer(occupancy.holds as i64)),
+        ("permits_in_use", Reply::Integer(occupancy.permits as i64)),
+        ("queue", Reply::Array(queue.places().take(count.unwrap_or(DEFAULT_COUNT)).map(waiter).collect())),
     ]))
+}
+
+/// LOCK.TOP.
+pub fn top<'a>(locks: &[Queued<'a>]) -> Reply<'a> {
+    let lock = |lock: &Queued<'a>| {
+        Reply::Map(vec![
+            ("key", Reply::Bytes(lock.key)),
+            ("waiters", Reply::Integer(lock.waiters.0 as i64)),
+            ("longest_wait_ms", Reply::Integer(lock.longest_wait_ms.0)),
+        ])
+    };
+    Reply::Array(locks.iter().map(lock).collect())
+}
+
+fn mode_name(mode: Mode) -> &'static str {
+    if mode == Mode::EXCLUSIVE { "exclusive" } else { "shared" }
 }

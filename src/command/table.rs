@@ -12,6 +12,7 @@ pub enum Verb {
     Downgrade,
     Call,
     Apply,
+    Top,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,9 +41,28 @@ pub enum Keyword {
     MaxHold,
     Shared,
     Limit,
+    Notify,
+    Holding,
+    Permits,
+    MinHold,
+    Count,
+}
+
+/// What follows a keyword, with its name in COMMAND DOCS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    Nothing,
+    Integer(&'static str),
+    Bytes(&'static str),
+    /// The keyword may be given many times.
+    EachBytes(&'static str),
+    /// Two integers, with `OF` between them.
+    Share(&'static str, &'static str),
 }
 
 impl Keyword {
+    pub const COUNT: usize = Self::Count as usize + 1;
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Depth => "DEPTH",
@@ -54,19 +74,28 @@ impl Keyword {
             Self::MaxHold => "MAXHOLD",
             Self::Shared => "SHARED",
             Self::Limit => "LIMIT",
+            Self::Notify => "NOTIFY",
+            Self::Holding => "HOLDING",
+            Self::Permits => "PERMITS",
+            Self::MinHold => "MINHOLD",
+            Self::Count => "COUNT",
         }
     }
 
-    /// The name of the integer that follows the word, if one does.
-    pub fn value_name(self) -> Option<&'static str> {
+    pub fn value(self) -> Value {
         match self {
-            Self::Depth => Some("depth"),
-            Self::Fence => Some("fence"),
-            Self::Block => Some("block-ms"),
-            Self::KeepPlace => Some("keep-ms"),
-            Self::MaxHold => Some("max-ms"),
-            Self::Limit => Some("holders"),
-            Self::AutoRenew | Self::AutoRelease | Self::Shared => None,
+            Self::Depth => Value::Integer("depth"),
+            Self::Fence => Value::Integer("fence"),
+            Self::Block => Value::Integer("block-ms"),
+            Self::KeepPlace => Value::Integer("keep-ms"),
+            Self::MaxHold => Value::Integer("max-ms"),
+            Self::MinHold => Value::Integer("min-ms"),
+            Self::Limit => Value::Integer("holders"),
+            Self::Count => Value::Integer("count"),
+            Self::Notify => Value::Bytes("name"),
+            Self::Holding => Value::EachBytes("held-token"),
+            Self::Permits => Value::Share("weight", "total"),
+            Self::AutoRenew | Self::AutoRelease | Self::Shared => Value::Nothing,
         }
     }
 }
@@ -78,7 +107,7 @@ pub struct Command {
     pub complexity: &'static str,
     pub since: &'static str,
     pub flags: &'static str,
-    /// Beside `@lock`.
+    /// Beside `@lock`, where it belongs there.
     pub acl_categories: &'static str,
     pub positionals: &'static [Positional],
     pub keywords: &'static [Keyword],
@@ -90,6 +119,11 @@ impl Command {
         let fixed = self.positionals.iter().filter(|argument| !matches!(argument, Positional::Rest(_))).count();
         let is_open = fixed < self.positionals.len() || !self.keywords.is_empty();
         (fixed as i32 + 1) * if is_open { -1 } else { 1 }
+    }
+
+    /// LOCK.TOP shows the names of keys that its caller may have no right to.
+    pub fn is_in_lock_category(&self) -> bool {
+        self.verb != Verb::Top
     }
 
     /// Each key's position, the name being 0.
@@ -126,6 +160,9 @@ pub const ACQUIRE: Command = Command {
         Keyword::MaxHold,
         Keyword::Shared,
         Keyword::Limit,
+        Keyword::Notify,
+        Keyword::Holding,
+        Keyword::Permits,
     ],
 };
 
@@ -138,7 +175,7 @@ pub const RELEASE: Command = Command {
     flags: "write fast",
     acl_categories: "write fast",
     positionals: &[WRITTEN_KEY, TOKEN],
-    keywords: &[Keyword::Depth, Keyword::Fence],
+    keywords: &[Keyword::Depth, Keyword::Fence, Keyword::MinHold],
 };
 
 pub const RENEW: Command = Command {
@@ -178,16 +215,28 @@ const HELD: Command = Command {
     keywords: &[],
 };
 
-const INFO: Command = Command {
+pub const INFO: Command = Command {
     verb: Verb::Info,
     name: "lock.info",
-    summary: "Describes a lock: its mode, how many wait, and who holds it.",
-    complexity: "O(N log N) for N holders",
+    summary: "Describes a lock: its mode, who holds it and who waits.",
+    complexity: "O(N) for the N holders and places listed",
     since: "0.1.0",
     flags: "readonly",
     acl_categories: "read slow",
     positionals: &[READ_KEY],
-    keywords: &[],
+    keywords: &[Keyword::Count],
+};
+
+pub const TOP: Command = Command {
+    verb: Verb::Top,
+    name: "lock.top",
+    summary: "Lists this database's locks that have a queue, most waiters first.",
+    complexity: "O(N log COUNT) for N locks with waiters, ties or several holders",
+    since: "0.2.0",
+    flags: "readonly admin",
+    acl_categories: "admin slow dangerous",
+    positionals: &[],
+    keywords: &[Keyword::Count],
 };
 
 const NEW_TOKEN: Command = Command {
@@ -234,4 +283,5 @@ const APPLY: Command = Command {
     keywords: &[],
 };
 
-pub const COMMANDS: [Command; 10] = [ACQUIRE, RELEASE, RENEW, CANCEL, HELD, INFO, NEW_TOKEN, DOWNGRADE, CALL, APPLY];
+pub const COMMANDS: [Command; 11] =
+    [ACQUIRE, RELEASE, RENEW, CANCEL, HELD, INFO, TOP, NEW_TOKEN, DOWNGRADE, CALL, APPLY];

@@ -20,7 +20,7 @@ impl Engine {
         if has_expired {
             holds.iter().for_each(|hold| self.stats.count_expiry(hold));
             if server.events_are_on() {
-                self.inbox.push_expired(name.into(), holds.len());
+                self.inbox.push_expired(name.into(), holds.iter().filter(|hold| !hold.is_stand_in()).count());
                 self.timer.ring_soon(server);
             }
         }

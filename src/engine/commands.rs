@@ -2,19 +2,19 @@
 
 use super::blocked::Waiting;
 use super::commit::Cause;
-use super::id::LockId;
 use super::server::{Server, Slot};
 use super::state::Engine;
-use crate::lock::{
-    Acquire, Acquired, Depth, Fence, Lock, Millis, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token,
-};
+use super::waiting::Failure;
+use crate::lock::{Acquire, Acquired, Depth, Fence, Millis, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token};
 
 impl Engine {
     /// After `Acquired::Blocked`, the answer comes through `Server::unblock`.
-    pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Acquired, Refusal> {
+    pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Acquired, Failure> {
         require_timer_for(server, name, request.terms.tie)?;
-        let (acquired, id) =
-            self.change(server, (name, Cause::Command(request.token)), |lock| lock.acquire(request))?;
+        let (acquired, id) = match request.holding.is_empty() {
+            true => self.change(server, (name, Cause::Command(request.token)), |lock| lock.acquire(request))?,
+            false => self.acquire_holding(server, name, request)?,
+        };
         match acquired {
             Acquired::Granted(_) => {}
             Acquired::Busy => self.stats.refused.add(1),
@@ -27,7 +27,9 @@ impl Engine {
     }
 
     pub fn release(&self, server: &impl Server, name: Name, request: &Release) -> Result<Depth, Refusal> {
-        Ok(self.change(server, (name, Cause::Release(request.token)), |lock| lock.release(request))?.0)
+        // The first release replays RELEASE through its parser, and would keep the hold on meeting MINHOLD.
+        let cause = if request.min_hold_ms.is_some() { Cause::Command } else { Cause::Release };
+        Ok(self.change(server, (name, cause(request.token)), |lock| lock.release(request))?.0)
     }
 
     pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Millis, Refusal> {
@@ -58,7 +60,7 @@ impl Engine {
 
     /// Whether LOCK.CALL may run its command.
     pub fn guard(&self, server: &impl Server, name: Name, token: &[u8], fence: Fence) -> Result<(), Refusal> {
-        require_primary(server)?;
+        server.require_primary()?;
         let verdict = self.view(
             server,
             name,
@@ -68,7 +70,7 @@ impl Engine {
                 _ => Err(Refusal::NotHeld(NotHeld::NotExclusive)),
             },
         );
-        verdict.inspect_err(|refusal| self.count(*refusal))
+        verdict.inspect_err(|refusal| self.stats.count_refusal(*refusal))
     }
 
     /// The fields of `INFO lock`, or none in the middle of a step, where a crash report can ask for them.
@@ -81,26 +83,6 @@ impl Engine {
         field("tracked_keys", (registry.entry_count() + registry.evicted.len()) as u64);
         self.stats.report(&mut field);
     }
-
-    fn change<T>(
-        &self,
-        server: &impl Server,
-        subject: (Name, Cause),
-        decide: impl FnOnce(&mut Lock) -> Result<T, Refusal>,
-    ) -> Result<(T, Option<LockId>), Refusal> {
-        require_primary(server)?;
-        let (outcome, id) = self.step(server, &mut *self.state()?, subject, decide);
-        Ok((outcome.inspect_err(|refusal| self.count(*refusal))?, id))
-    }
-
-    fn count(&self, refusal: Refusal) {
-        self.stats.not_held.add(matches!(refusal, Refusal::NotHeld(_)).into());
-    }
-}
-
-/// A writable replica would run the command too.
-fn require_primary(server: &impl Server) -> Result<(), Refusal> {
-    if server.is_primary() { Ok(()) } else { Err(Refusal::NotPrimary) }
 }
 
 /// The timer cannot send ASKING, so it could not renew or release in a slot that is still being imported.

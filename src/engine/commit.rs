@@ -1,10 +1,12 @@
 //! The one way in which a primary changes a lock: open, settle, decide, store, replicate, notify, wake (1).
 
 use super::id::LockId;
-use super::registry::Position;
+use super::registry::{Position, Seen};
 use super::server::{Content, Event, Key, Server};
 use super::state::{Engine, State};
-use crate::lock::{Change, Conditions, Ending, Lock, Millis, Name, Obstacle, earliest, format};
+use crate::lock::{
+    Change, Conditions, Ending, Lock, Message, Millis, Name, Obstacle, Place, Refusal, earliest, format,
+};
 
 /// A queue is looked at this often for what no callback reports, such as EXPIRE or a slot's new owner.
 const RECHECK_MS: Millis = 1000;
@@ -25,6 +27,18 @@ pub enum Cause<'a> {
 }
 
 impl Engine {
+    /// A step for a client's command.
+    pub(super) fn change<T>(
+        &self,
+        server: &impl Server,
+        subject: (Name, Cause),
+        decide: impl FnOnce(&mut Lock) -> Result<T, Refusal>,
+    ) -> Result<(T, Option<LockId>), Refusal> {
+        server.require_primary()?;
+        let (outcome, id) = self.step(server, &mut *self.state()?, subject, decide);
+        Ok((outcome.inspect_err(|refusal| self.stats.count_refusal(*refusal))?, id))
+    }
+
     /// Takes one step on a lock. The caller has made sure that this server may write the key. Also returns the
     /// lock's id, if the registry keeps it.
     pub(super) fn step<T>(
@@ -41,7 +55,7 @@ impl Engine {
         let State { registry, releases, effects, payload, .. } = state;
         effects.clear();
         let evicted = if registry.evicted.is_empty() { None } else { registry.evicted.take(name) };
-        let (position, entry_count) = (registry.find(name), registry.entry_count());
+        let (position, entry_count, flushes) = (registry.find(name), registry.entry_count(), registry.flush_count());
         let (entry, ties) = registry.lend(position);
         let is_wake = matches!(cause, Cause::Wake);
         let key_expiry = if is_wake { key.expiry() } else { None };
@@ -52,6 +66,8 @@ impl Engine {
         let mut fresh = evicted.unwrap_or_default();
         let holds = if let Content::Lock(holds) = content { holds } else { &mut fresh };
 
+        // A copy that outlived the step would make it copy a crowd.
+        let was_seen = entry.seen.take().is_some();
         let (queue, fences) = (&mut entry.queue, &self.fences);
         let mut lock = Lock { name, holds, queue, fences, releases, conditions: &conditions, effects };
         if let Some(tied) = entry.ties.as_deref_mut().filter(|tied| ties.may_have_abandoned(tied)) {
@@ -69,6 +85,9 @@ impl Engine {
         }
         let is_changed = is_write_back || !lock.effects.changes.is_empty();
         let mut wake_at = next_wake(&lock, key_expiry.filter(|_| !is_changed), entry_count);
+        if was_seen && lock.queue.has_lists() {
+            entry.seen = Some(Box::new(Seen { holds: lock.holds.clone(), flushes }));
+        }
         if entry.has_abandoned() {
             wake_at = Some(conditions.now);
         }
@@ -111,6 +130,9 @@ impl Engine {
         for (connection, answer) in &effects.answers {
             blocked.answer(server, *connection, *answer);
         }
+        if !effects.messages.is_empty() {
+            self.publish(server, &effects.messages);
+        }
         if server.events_are_on() {
             self.announce(server, name, &effects.changes);
         }
@@ -120,12 +142,22 @@ impl Engine {
         id
     }
 
+    fn publish(&self, server: &impl Server, messages: &[Message]) {
+        if server.may_publish() {
+            messages.iter().for_each(|message| server.publish(&message.channel, message.token.bytes()));
+        } else {
+            self.inbox.push_unpublished(messages);
+            self.timer.ring_soon(server);
+        }
+    }
+
     #[cold]
     fn announce(&self, server: &impl Server, name: Name, changes: &[Change]) {
         self.inbox.announce_expired(server);
         for change in changes {
             match change {
                 Change::Began { .. } => server.announce(name, Event::Acquire),
+                Change::Ended(hold, _) if hold.is_stand_in() => {}
                 Change::Ended(_, Ending::Released) => server.announce(name, Event::Release),
                 Change::Ended(_, Ending::Expired) => server.announce(name, Event::Expire),
                 Change::Updated(_) => {}
@@ -140,10 +172,10 @@ fn next_wake(lock: &Lock, key_expiry: Option<Millis>, entry_count: usize) -> Opt
         return next_step_at;
     }
     let Conditions { now, obstacle, .. } = *lock.conditions;
-    let recheck_ms = match lock.queue.has_blocked_call() {
-        true if obstacle == Some(Obstacle::StringLock) => STRING_POLL_MS,
-        true => RECHECK_MS,
-        false => RECHECK_MS.max((entry_count / IDLE_RECHECKS_PER_MS) as Millis),
-    };
+    let polls = obstacle == Some(Obstacle::StringLock) && lock.queue.head().is_some_and(Place::takes_its_turn);
+    let mut recheck_ms = if polls { STRING_POLL_MS } else { RECHECK_MS };
+    if !lock.queue.has_blocked_call() {
+        recheck_ms = recheck_ms.max((entry_count / IDLE_RECHECKS_PER_MS) as Millis);
+    }
     earliest(earliest(next_step_at, key_expiry.map(|at| at + 1)), Some(now + recheck_ms))
 }

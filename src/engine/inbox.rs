@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use super::id::LockId;
 use super::server::{Event, Server};
-use crate::lock::{Connection, Holds, Name};
+use crate::lock::{Connection, Holds, Message, Name};
 
 pub enum Notice {
     /// The key has lost its value. While the server may evict, a copy comes along, since only the next callback
@@ -27,6 +27,8 @@ pub struct Inbox {
     has_notices: Cell<bool>,
     /// Keys that expired, each with its number of holds, whose `lock.expire` events are still to be sent.
     expired: RefCell<Vec<(LockId, usize)>>,
+    /// Messages for NOTIFY that could not be published at the grant.
+    unpublished: RefCell<Vec<Message>>,
 }
 
 impl Inbox {
@@ -40,7 +42,7 @@ impl Inbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_notices() && self.expired.borrow().is_empty()
+        !self.has_notices() && self.expired.borrow().is_empty() && self.unpublished.borrow().is_empty()
     }
 
     pub fn take(&self) -> Vec<Notice> {
@@ -59,6 +61,14 @@ impl Inbox {
 
     pub fn push_expired(&self, id: LockId, holds: usize) {
         self.expired.borrow_mut().push((id, holds));
+    }
+
+    pub fn push_unpublished(&self, messages: &[Message]) {
+        self.unpublished.borrow_mut().extend_from_slice(messages);
+    }
+
+    pub fn publish_unpublished(&self, server: &impl Server) {
+        self.unpublished.take().iter().for_each(|message| server.publish(&message.channel, message.token.bytes()));
     }
 
     pub fn announce_expired(&self, server: &impl Server) {

@@ -2,7 +2,7 @@
 //!
 //! A lock that has none of these, which is the usual case, costs nothing here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use hashbrown::DefaultHashBuilder;
@@ -10,18 +10,27 @@ use indexmap::IndexMap;
 
 use super::blocked::Waiting;
 use super::evicted::Evicted;
+use super::holding::Holding;
 use super::id::LockId;
 use super::sweep::Sweep;
 use super::ties::{LockTies, Row, Ties};
 use super::trash::Trash;
-use crate::lock::{Change, Effects, Millis, Name, Queue, Token, earliest};
+use crate::lock::{Acquire, Change, Effects, Holds, Millis, Name, Queue, Token, earliest};
 
 #[derive(Default)]
 pub struct Entry {
     pub queue: Queue,
     pub ties: Option<Box<LockTies>>,
+    pub seen: Option<Box<Seen>>,
     wake_at: Option<Millis>,
     counted_places: usize,
+}
+
+/// A lock's holds as of its last step, kept in a cluster while a place in its queue has a HOLDING list.
+pub struct Seen {
+    pub holds: Holds,
+    /// `Registry::flush_count` at that time.
+    pub flushes: u64,
 }
 
 impl Entry {
@@ -42,6 +51,7 @@ pub struct Position(Option<usize>);
 pub struct Registry {
     pub evicted: Evicted,
     pub ties: Ties,
+    pub holding: Holding,
     entries: IndexMap<LockId, Box<Entry>, DefaultHashBuilder>,
     /// Lent to a lock that has no entry, and adopted only if it is then needed.
     spare: Box<Entry>,
@@ -51,6 +61,9 @@ pub struct Registry {
     sweep: Sweep,
     trash: Trash,
     places: usize,
+    flush_count: u64,
+    /// What `flush_count` became when a database, or all, were last emptied or swapped.
+    last_flushes: BTreeMap<Option<i32>, u64>,
 }
 
 impl Registry {
@@ -60,8 +73,32 @@ impl Registry {
         Some((entry, entry.ties.as_deref().filter(|ties| self.ties.is_current(name.db, ties))))
     }
 
-    pub fn no_queue(&self) -> &Queue {
-        &self.spare.queue
+    pub fn queue_of(&self, name: Name) -> &Queue {
+        &self.entries.get(&name).unwrap_or(&self.spare).queue
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = (Name<'_>, &Queue)> {
+        self.entries.iter().map(|(id, entry)| (id.name(), &entry.queue))
+    }
+
+    pub fn last_seen(&self, name: Name) -> Option<&Holds> {
+        let seen = self.entries.get(&name)?.seen.as_ref()?;
+        let flushed = self.last_flushes.get(&None).max(self.last_flushes.get(&Some(name.db)));
+        (Some(&seen.flushes) >= flushed).then_some(&seen.holds)
+    }
+
+    pub fn flush_count(&self) -> u64 {
+        self.flush_count
+    }
+
+    /// Gives the request's HOLDING list to its place, if it has one. From then on, steps keep `holds` up to date.
+    pub fn note_holding(&mut self, name: Name, request: &Acquire, holds: Option<Holds>) {
+        let Some((id, entry)) = self.entries.get_key_value_mut(&name) else { return };
+        let list = self.holding.add(id.clone(), request.token, &request.holding);
+        if let Some(unused) = entry.queue.set_list(request.token, list) {
+            self.holding.remove(unused);
+        }
+        entry.seen = holds.map(|holds| Box::new(Seen { holds, flushes: self.flush_count }));
     }
 
     pub fn knows(&self, name: Name) -> bool {
@@ -111,6 +148,9 @@ impl Registry {
             }
             entry.ties.take_if(|ties| ties.is_empty());
         }
+        while let Some(list) = entry.queue.ended_lists.pop() {
+            self.holding.remove(list);
+        }
         self.places = self.places + entry.queue.len() - entry.counted_places;
         entry.counted_places = entry.queue.len();
         match wake_at {
@@ -149,6 +189,9 @@ impl Registry {
             if let Some(ties) = entry.ties.take() {
                 self.ties.untie_all(id.name().db, *ties);
             }
+            if let Some(seen) = &mut entry.seen {
+                seen.holds = Holds::default();
+            }
             wake_by(&mut self.wakes, id, entry, now);
         }
     }
@@ -177,9 +220,10 @@ impl Registry {
         if self.is_empty() {
             return;
         }
-        let Self { mut evicted, ties, entries, wakes, postponed, mut trash, .. } = mem::take(self);
+        let Self { mut evicted, ties, holding, entries, wakes, postponed, mut trash, .. } = mem::take(self);
         evicted.flush(None, &mut trash);
         ties.throw_away(&mut trash);
+        holding.throw_away(&mut trash);
         trash.add(entries);
         trash.add(wakes);
         trash.add(postponed);
@@ -263,6 +307,8 @@ impl Registry {
     }
 
     fn vacate_db(&mut self, db: Option<i32>) {
+        self.flush_count += 1;
+        self.last_flushes.insert(db, self.flush_count);
         self.ties.flush(db);
         self.sweep.ask(db);
     }

@@ -43,6 +43,7 @@ impl Engine {
         while self.take_turns(server, &mut state, &mut gate) && server.steady_us() < end_us {}
 
         self.inbox.announce_expired(server);
+        self.inbox.publish_unpublished(server);
         self.deliver(server, &mut state);
         if state.watches_connections && !state.registry.ties.has_rows() {
             state.watches_connections = false;

@@ -1,6 +1,6 @@
 //! What the engine needs of Redis, or of the simulator that stands in for it.
 
-use crate::lock::{Answer, Holds, Millis, Name};
+use crate::lock::{Answer, Holds, Millis, Name, Refusal};
 
 pub trait Server {
     type Key<'a>: Key
@@ -18,6 +18,12 @@ pub trait Server {
     fn steady_us(&self) -> i64;
 
     fn is_primary(&self) -> bool;
+
+    /// A writable replica would run a client's command too.
+    fn require_primary(&self) -> Result<(), Refusal> {
+        if self.is_primary() { Ok(()) } else { Err(Refusal::NotPrimary) }
+    }
+
     fn is_loading(&self) -> bool;
     fn is_cluster(&self) -> bool;
     fn may_evict(&self) -> bool;
@@ -45,6 +51,10 @@ pub trait Server {
 
     fn events_are_on(&self) -> bool;
     fn announce(&self, name: Name, event: Event);
+
+    /// False inside MULTI, where Redis 7.0 would put a message for the caller in the middle of EXEC's reply.
+    fn may_publish(&self) -> bool;
+    fn publish(&self, channel: &[u8], message: &[u8]);
 }
 
 /// An open key, closed on drop.

@@ -42,6 +42,7 @@ pub(super) struct State {
     pub blocked: BlockedCalls,
     pub releases: RecentReleases,
     pub watches_connections: bool,
+    pub deadlock_logged_us: Option<i64>,
     // Reused, so that a step allocates nothing.
     pub effects: Effects,
     pub payload: Vec<u8>,

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::lock::{Answer, Change, Effects, Ending, Hold, Millis};
+use crate::lock::{Answer, Change, Effects, Ending, Hold, Millis, Refusal};
 
 #[derive(Default)]
 pub struct Counter(Cell<u64>);
@@ -14,6 +14,32 @@ impl Counter {
     }
 }
 
+/// The upper bounds of a histogram's buckets, but for the last, which has none.
+const BOUNDS_MS: [Millis; 16] = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000];
+
+#[derive(Default)]
+struct Histogram {
+    buckets: [Counter; BOUNDS_MS.len() + 1],
+    sum_ms: Counter,
+}
+
+impl Histogram {
+    fn record(&self, span_ms: Millis) {
+        self.buckets[BOUNDS_MS.iter().take_while(|bound| span_ms > **bound).count()].add(1);
+        self.sum_ms.add(span_ms);
+    }
+
+    /// Each field counts the spans up to its bound.
+    fn report(&self, name: &str, field: &mut impl FnMut(&str, u64)) {
+        let bounds = BOUNDS_MS.iter().map(Millis::to_string).chain(["inf".into()]);
+        let mut count = 0;
+        for (bucket, bound) in self.buckets.iter().zip(bounds) {
+            count += bucket.0.get();
+            field(&format!("{name}_le_{bound}"), count);
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Stats {
     acquired: Counter,
@@ -21,9 +47,11 @@ pub struct Stats {
     expired: Counter,
     pub refused: Counter,
     timeouts: Counter,
-    pub not_held: Counter,
-    wait_ms: Counter,
-    hold_ms: Counter,
+    not_held: Counter,
+    pub deadlocks: Counter,
+    pub abandoned_searches: Counter,
+    waits: Histogram,
+    holds: Histogram,
 }
 
 impl Stats {
@@ -32,12 +60,9 @@ impl Stats {
             match change {
                 Change::Began { waited_ms, .. } => {
                     self.acquired.add(1);
-                    self.wait_ms.add(*waited_ms);
+                    self.waits.record(*waited_ms);
                 }
-                Change::Ended(hold, Ending::Released) => {
-                    self.released.add(1);
-                    self.hold_ms.add(now - hold.granted_at);
-                }
+                Change::Ended(hold, Ending::Released) => self.count_end(&self.released, hold, now),
                 Change::Ended(hold, Ending::Expired) => self.count_expiry(hold),
                 Change::Updated(_) => {}
             }
@@ -48,8 +73,11 @@ impl Stats {
     }
 
     pub fn count_expiry(&self, hold: &Hold) {
-        self.expired.add(1);
-        self.hold_ms.add(hold.deadline - hold.granted_at);
+        self.count_end(&self.expired, hold, hold.deadline);
+    }
+
+    pub fn count_refusal(&self, refusal: Refusal) {
+        self.not_held.add(matches!(refusal, Refusal::NotHeld(_)).into());
     }
 
     pub fn report(&self, field: &mut impl FnMut(&str, u64)) {
@@ -60,10 +88,22 @@ impl Stats {
             ("refused_total", &self.refused),
             ("timeouts_total", &self.timeouts),
             ("notheld_total", &self.not_held),
-            ("wait_ms_total", &self.wait_ms),
-            ("hold_ms_total", &self.hold_ms),
+            ("wait_ms_total", &self.waits.sum_ms),
+            ("hold_ms_total", &self.holds.sum_ms),
+            ("deadlocks_total", &self.deadlocks),
+            ("deadlock_searches_abandoned_total", &self.abandoned_searches),
         ] {
             field(name, counter.0.get());
+        }
+        self.waits.report("wait_ms", field);
+        self.holds.report("hold_ms", field);
+    }
+
+    /// The hold that a stand-in replaced was counted at its release.
+    fn count_end(&self, ending: &Counter, hold: &Hold, at: Millis) {
+        if !hold.is_stand_in() {
+            ending.add(1);
+            self.holds.record(at - hold.granted_at);
         }
     }
 }

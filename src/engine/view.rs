@@ -1,9 +1,12 @@
 //! A lock as a command that does not write sees it.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::server::{Content, Key, Server, Slot};
 use super::state::Engine;
 use super::ties::{LockTies, Ties};
-use crate::lock::{Conditions, Fence, Hold, Holds, Millis, Name, NotHeld, Queue, Refusal, live_hold};
+use crate::lock::{Conditions, Fence, Hold, Holds, Millis, Name, NotHeld, Occupancy, Queue, Refusal, live_hold};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -30,12 +33,57 @@ impl<'a> View<'a> {
         self.holds.iter().filter(|hold| hold.is_live(self.conditions.now) && !self.is_abandoned(hold))
     }
 
+    /// Of the live holds. It takes time only for those that have ended and are still stored.
+    pub fn occupancy(&self) -> Occupancy {
+        let (mut occupancy, now) = (self.holds.occupancy(), self.conditions.now);
+        let abandoned = self.ties.into_iter().flat_map(|(ties, tied)| ties.abandoned(tied));
+        let abandoned = abandoned.filter_map(|(fence, token)| {
+            self.holds.get(token.bytes()).filter(|hold| hold.fence == fence && hold.is_live(now))
+        });
+        self.holds.expired(now).chain(abandoned).for_each(|hold| occupancy.remove(hold.mode));
+        occupancy
+    }
+
     fn is_abandoned(&self, hold: &Hold) -> bool {
         self.ties.is_some_and(|(ties, tied)| ties.is_abandoned(tied, hold.fence))
     }
 }
 
+/// A lock that has a queue. Sorted, those with most waiters come first, and then those that have waited longest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Queued<'a> {
+    pub waiters: Reverse<usize>,
+    pub longest_wait_ms: Reverse<Millis>,
+    pub key: &'a [u8],
+}
+
 impl Engine {
+    /// LOCK.TOP.
+    pub fn top(
+        &self,
+        server: &impl Server,
+        db: i32,
+        count: usize,
+        look: impl FnOnce(&[Queued]),
+    ) -> Result<(), Refusal> {
+        let mut state = self.state()?;
+        self.deliver(server, &mut state);
+        let now = server.now();
+        let mut top: BinaryHeap<Queued> = BinaryHeap::new();
+        for (name, queue) in state.registry.queues().filter(|(name, _)| name.db == db) {
+            let Some(head) = queue.head() else { continue };
+            let (waiters, longest_wait_ms) = (Reverse(queue.len()), Reverse((now - head.since).max(0)));
+            let queued = Queued { waiters, longest_wait_ms, key: name.key };
+            if top.len() < count {
+                top.push(queued);
+            } else if let Some(mut least) = top.peek_mut().filter(|least| queued < **least) {
+                *least = queued;
+            }
+        }
+        look(&top.into_sorted_vec());
+        Ok(())
+    }
+
     /// Writes nothing, so it is safe on a replica and during a pause.
     pub fn inspect<T>(
         &self,
@@ -72,14 +120,7 @@ impl Engine {
             Content::Missing => registry.evicted.get(name).unwrap_or(&no_holds),
             Content::String | Content::Other => &no_holds,
         };
-        let entry = registry.get(name);
-        let ties = entry.and_then(|(_, tied)| Some((&registry.ties, tied?))).filter(|_| hides);
-        look(&View {
-            queue: entry.map_or(registry.no_queue(), |(entry, _)| &entry.queue),
-            conditions,
-            key_expiry,
-            holds,
-            ties,
-        })
+        let ties = registry.get(name).and_then(|(_, tied)| Some((&registry.ties, tied?))).filter(|_| hides);
+        look(&View { queue: registry.queue_of(name), conditions, key_expiry, holds, ties })
     }
 }

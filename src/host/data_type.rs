@@ -26,7 +26,12 @@ pub fn create(ctx: Context) -> Result<*mut raw::RedisModuleType, String> {
     };
     // SAFETY: the server copies the table.
     let created = unsafe {
-        call!(RedisModule_CreateDataType(ctx.as_ptr(), c"lockstate".as_ptr(), format::VERSION.into(), &mut methods))
+        call!(RedisModule_CreateDataType(
+            ctx.as_ptr(),
+            c"lockstate".as_ptr(),
+            format::ENCODING_VERSION.into(),
+            &mut methods
+        ))
     };
     if created.is_null() { Err("another module has the data type lockstate".into()) } else { Ok(created) }
 }
@@ -42,7 +47,7 @@ impl Input {
     }
 
     fn holds(self, version: c_int) -> Result<Holds, FormatError> {
-        format::check_version(version)?;
+        format::check_version(version, format::ENCODING_VERSION)?;
         let mut holds = Holds::default();
         for _ in 0..self.checked(unsafe { call!(RedisModule_LoadUnsigned(self.0)) })? {
             let hold = unsafe { OwnedStr::from_raw(self.checked(call!(RedisModule_LoadString(self.0)))?) };

@@ -6,8 +6,9 @@ use super::api::{self, Context, Str, log_warning, raw, shielded};
 use super::server::Redis;
 use crate::command::parse::{self, Arguments};
 use crate::command::reply::{self, Reply};
-use crate::command::table::Verb;
-use crate::command::{Error, Quoted, guarded};
+use crate::command::table::{self, Verb};
+use crate::command::{Error, Quoted, deadlock_report, guarded};
+use crate::engine::Failure;
 use crate::lock::{Acquired, Name};
 
 type Handler = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
@@ -35,6 +36,7 @@ pub fn handler(verb: Verb) -> Handler {
         Verb::Cancel => entry!(cancel),
         Verb::Held => entry!(held),
         Verb::Info => entry!(info),
+        Verb::Top => entry!(top),
         Verb::Token => entry!(new_token),
         Verb::Downgrade => entry!(downgrade),
         Verb::Call => entry!(call),
@@ -60,10 +62,15 @@ fn open<'a>(ctx: Context, argv: &'a [Str<'a>]) -> (Redis<'a>, Name<'a>, impl Arg
 fn acquire(ctx: Context, argv: &[Str]) -> Result<(), Error> {
     let (redis, name, arguments) = open(ctx, argv);
     let request = parse::acquire(arguments, &redis.module.settings.get(), &redis)?;
-    match redis.module.engine.acquire(&redis, name, &request)? {
-        Acquired::Granted(fence) => ctx.reply_integer(fence.0),
-        Acquired::Busy => ctx.reply_nil(),
-        Acquired::Blocked(..) => {}
+    match redis.module.engine.acquire(&redis, name, &request) {
+        Ok(Acquired::Granted(fence)) => ctx.reply_integer(fence.0),
+        Ok(Acquired::Busy) => ctx.reply_nil(),
+        Ok(Acquired::Blocked(..)) => {}
+        Err(Failure::Refused(refusal)) => return Err(refusal.into()),
+        Err(Failure::Deadlock(deadlock)) => {
+            deadlock_report(&deadlock).inspect(|line| log_warning(line));
+            return Err(Error::deadlock(name.key, &deadlock));
+        }
     }
     Ok(())
 }
@@ -74,7 +81,13 @@ fn release(ctx: Context, argv: &[Str]) -> Result<(), Error> {
         redis.module.engine.replay_release(&redis, name, parse::token(&mut arguments)?);
         ctx.reply_ok();
     } else {
-        ctx.reply_integer(redis.module.engine.release(&redis, name, &parse::release(arguments)?)?.into());
+        ctx.reply_integer(
+            redis
+                .module
+                .engine
+                .release(&redis, name, &parse::release(arguments, &redis.module.settings.get())?)?
+                .into(),
+        );
     }
     Ok(())
 }
@@ -107,8 +120,15 @@ fn held(ctx: Context, argv: &[Str]) -> Result<(), Error> {
 }
 
 fn info(ctx: Context, argv: &[Str]) -> Result<(), Error> {
-    let (redis, name, _) = open(ctx, argv);
-    Ok(redis.module.engine.inspect(&redis, name, |view| reply::info(view).map(|info| ctx.reply(&info)))?)
+    let (redis, name, arguments) = open(ctx, argv);
+    let count = parse::count(arguments, &table::INFO)?;
+    Ok(redis.module.engine.inspect(&redis, name, |view| reply::info(view, count).map(|info| ctx.reply(&info)))?)
+}
+
+fn top(ctx: Context, argv: &[Str]) -> Result<(), Error> {
+    let count = parse::count(argv[1..].iter().map(|argument| argument.bytes()), &table::TOP)?;
+    let (redis, count) = (Redis::on_its_own(), count.unwrap_or(reply::DEFAULT_COUNT));
+    Ok(redis.module.engine.top(&redis, ctx.db(), count, |locks| ctx.reply(&reply::top(locks)))?)
 }
 
 fn new_token(ctx: Context, _: &[Str]) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use super::api::{self, Context, c_string, call, raw};
 use super::dispatch;
-use crate::command::table::{Access, COMMANDS, Command, Keyword, Positional};
+use crate::command::table::{Access, COMMANDS, Command, Keyword, Positional, Value};
 
 pub fn commands(ctx: Context) -> Result<(), String> {
     // SAFETY: the function is there from Redis 7.4 on, and the name is copied.
@@ -43,7 +43,11 @@ fn register(ctx: Context, command: &Command, has_own_category: bool) -> Option<(
         key_specs: if key_specs.len() > 1 { key_specs.as_mut_ptr() } else { ptr::null_mut() },
         args: if arguments.len() > 1 { arguments.as_mut_ptr() } else { ptr::null_mut() },
     };
-    let categories = format!("{}{}", command.acl_categories, if has_own_category { " lock" } else { "" });
+    let categories = format!(
+        "{}{}",
+        command.acl_categories,
+        if has_own_category && command.is_in_lock_category() { " lock" } else { "" }
+    );
     // SAFETY: everything that `info` points to lives until the end of this function, and the server copies it.
     unsafe {
         let (handler, flags) = (Some(dispatch::handler(command.verb)), texts.keep(command.flags));
@@ -94,12 +98,25 @@ fn positional(positional: Positional, texts: &mut Texts) -> raw::RedisModuleComm
 }
 
 fn option(keyword: Keyword, texts: &mut Texts) -> raw::RedisModuleCommandArg {
-    let (name, kind) = match keyword.value_name() {
-        Some(name) => (name.to_owned(), raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER),
-        None => (keyword.word().to_ascii_lowercase(), raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN),
+    const INTEGER: raw::RedisModuleCommandArgType = raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER;
+    const STRING: raw::RedisModuleCommandArgType = raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING;
+    let (word, optional) = (keyword.word().to_ascii_lowercase(), raw::REDISMODULE_CMD_ARG_OPTIONAL);
+    let repeated = optional | raw::REDISMODULE_CMD_ARG_MULTIPLE | raw::REDISMODULE_CMD_ARG_MULTIPLE_TOKEN;
+    let option = match keyword.value() {
+        Value::Nothing => {
+            argument(&word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, optional, texts)
+        }
+        Value::Integer(name) => argument(name, INTEGER, optional, texts),
+        Value::Bytes(name) => argument(name, STRING, optional, texts),
+        Value::EachBytes(name) => argument(name, STRING, repeated, texts),
+        Value::Share(part, whole) => {
+            let whole = raw::RedisModuleCommandArg { token: texts.keep("OF"), ..argument(whole, INTEGER, 0, texts) };
+            let parts = [argument(part, INTEGER, 0, texts), whole];
+            let block = argument(&word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, optional, texts);
+            raw::RedisModuleCommandArg { subargs: texts.keep_arguments(&parts), ..block }
+        }
     };
-    let token = texts.keep(keyword.word());
-    raw::RedisModuleCommandArg { token, ..argument(&name, kind, raw::REDISMODULE_CMD_ARG_OPTIONAL, texts) }
+    raw::RedisModuleCommandArg { token: texts.keep(keyword.word()), ..option }
 }
 
 fn argument(
@@ -118,13 +135,19 @@ fn argument(
     }
 }
 
-/// Owns C strings while the server reads them.
+/// Owns C strings and lists of arguments while the server reads them.
 #[derive(Default)]
-struct Texts(Vec<CString>);
+struct Texts(Vec<CString>, Vec<Vec<raw::RedisModuleCommandArg>>);
 
 impl Texts {
     fn keep(&mut self, text: &str) -> *const c_char {
         self.0.push(c_string(text));
         self.0[self.0.len() - 1].as_ptr()
+    }
+
+    fn keep_arguments(&mut self, arguments: &[raw::RedisModuleCommandArg]) -> *mut raw::RedisModuleCommandArg {
+        // SAFETY: the list ends with a zeroed item.
+        self.1.push([arguments, &[unsafe { mem::zeroed() }]].concat());
+        self.1.last_mut().map_or(ptr::null_mut(), Vec::as_mut_ptr)
     }
 }

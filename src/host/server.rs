@@ -24,6 +24,10 @@ impl<'a> Redis<'a> {
         (Self { module: &MODULE, ctx, flags: ctx.flags(), subject: Some((name, key)) }, name)
     }
 
+    pub fn on_its_own() -> Self {
+        Self::without_client(MODULE.own_context())
+    }
+
     fn without_client(ctx: Context) -> Self {
         Self { module: &MODULE, ctx, flags: ctx.flags(), subject: None }
     }
@@ -44,7 +48,7 @@ impl<'a> Redis<'a> {
 
 /// Tells the engine something, from a callback.
 pub fn report(tell: impl FnOnce(&Engine, &Redis)) {
-    shielded(|| tell(&MODULE.engine, &Redis::without_client(MODULE.own_context())));
+    shielded(|| tell(&MODULE.engine, &Redis::on_its_own()));
 }
 
 impl Server for Redis<'_> {
@@ -121,6 +125,14 @@ impl Server for Redis<'_> {
             Event::Expire => c"lock.expire",
         };
         self.with_key(name, |ctx, key| ctx.notify(event, key));
+    }
+
+    fn may_publish(&self) -> bool {
+        !self.flags.is_in_multi()
+    }
+
+    fn publish(&self, channel: &[u8], message: &[u8]) {
+        self.ctx.publish(OwnedStr::new(channel).as_str(), OwnedStr::new(message).as_str());
     }
 }
 

@@ -41,6 +41,10 @@ impl Calls {
         first.into_iter().chain(later.timeouts.first().copied()).min()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Call> {
+        self.first.iter().chain(self.later.iter().flat_map(|later| later.calls.values()))
+    }
+
     pub fn push(&mut self, call: Call) {
         if self.is_empty() {
             self.first = Some(call);

@@ -9,6 +9,7 @@ pub(super) struct Crowd {
     holds: Roster<Hold>,
     by_deadline: BTreeSet<(Millis, Slot)>,
     by_age: BTreeSet<(Fence, Slot)>,
+    permits: u64,
 }
 
 impl Crowd {
@@ -18,6 +19,14 @@ impl Crowd {
 
     pub fn get(&self, token: &[u8]) -> Option<&Hold> {
         Some(&self.holds[self.holds.find(token)?])
+    }
+
+    pub fn permits(&self) -> u64 {
+        self.permits
+    }
+
+    pub fn by_deadline(&self) -> impl Iterator<Item = &Hold> {
+        self.by_deadline.iter().map(|(_, slot)| &self.holds[*slot])
     }
 
     pub fn oldest_first(&self) -> impl Iterator<Item = &Hold> {
@@ -34,6 +43,7 @@ impl Crowd {
 
     pub fn insert(&mut self, hold: Hold) {
         let (deadline, fence) = (hold.deadline, hold.fence);
+        self.permits += u64::from(hold.mode.permits());
         let slot = self.holds.insert(hold);
         self.by_deadline.insert((deadline, slot));
         self.by_age.insert((fence, slot));
@@ -54,6 +64,7 @@ impl Crowd {
     pub fn remove(&mut self, token: &[u8]) -> Option<Hold> {
         let slot = self.holds.find(token)?;
         let hold = self.holds.remove(slot);
+        self.permits -= u64::from(hold.mode.permits());
         self.by_deadline.remove(&(hold.deadline, slot));
         self.by_age.remove(&(hold.fence, slot));
         if self.holds.is_sparse() {

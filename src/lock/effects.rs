@@ -9,6 +9,7 @@ pub struct Effects {
     pub ties: Vec<Tied>,
     /// For blocked calls, each of which is answered once.
     pub answers: Vec<(Connection, Answer)>,
+    pub messages: Vec<Message>,
 }
 
 impl Effects {
@@ -16,6 +17,7 @@ impl Effects {
         self.changes.clear();
         self.ties.clear();
         self.answers.clear();
+        self.messages.clear();
     }
 }
 
@@ -37,6 +39,13 @@ pub struct Tied {
     pub token: Token,
     pub fence: Fence,
     pub tie: Tie,
+}
+
+/// Tells a waiter that gave NOTIFY that its hold has begun.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub channel: Box<[u8]>,
+    pub token: Token,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

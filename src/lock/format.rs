@@ -1,8 +1,11 @@
-//! Format 1, for RDB, DUMP, the AOF and the replication stream. docs/format.md has the layout.
+//! Formats 1 and 2, for RDB, DUMP, the AOF and the replication stream. docs/format.md has the layout.
 
 use super::{Change, Fence, Hold, Holds, Mode, Token};
 
-pub const VERSION: u8 = 1;
+/// The data type's. It stays, so that a value with no PERMITS hold still opens in the first release.
+pub const ENCODING_VERSION: u8 = 1;
+/// A change has this version only if it puts a PERMITS hold.
+const PERMITS_VERSION: u8 = 2;
 
 const PUT: u8 = 1;
 const DROP: u8 = 2;
@@ -15,8 +18,8 @@ const MAX_TIME: i64 = 1 << 53;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
-    #[error("lock data has format version {0}, and this module reads version {VERSION}: upgrade the module")]
-    UnknownVersion(i32),
+    #[error("lock data has format version {found}, and this module reads version {newest}: upgrade the module")]
+    UnknownVersion { found: i32, newest: u8 },
     #[error("lock data is cut short")]
     CutShort,
     #[error("lock data is damaged: {0}")]
@@ -39,17 +42,20 @@ impl Record {
     }
 }
 
-pub fn check_version(version: i32) -> Result<(), FormatError> {
-    if version == i32::from(VERSION) { Ok(()) } else { Err(FormatError::UnknownVersion(version)) }
+pub fn check_version(found: i32, newest: u8) -> Result<(), FormatError> {
+    if (1..=newest.into()).contains(&found) { Ok(()) } else { Err(FormatError::UnknownVersion { found, newest }) }
 }
 
 /// Replaces `out` with the payload of a LOCK.APPLY that makes these changes.
 pub fn encode_changes(changes: &[Change], out: &mut Vec<u8>) {
     out.clear();
-    out.push(VERSION);
+    out.push(ENCODING_VERSION);
     for change in changes {
         match change {
             Change::Began { hold, .. } | Change::Updated(hold) => {
+                if hold.mode.permits() > 0 {
+                    out[0] = PERMITS_VERSION;
+                }
                 out.push(PUT);
                 encode_hold(hold, out);
             }
@@ -72,11 +78,16 @@ pub fn in_commands(holds: &Holds, payload: &mut Vec<u8>, mut send: impl FnMut(&[
 
 pub fn decode_changes(payload: &[u8]) -> Result<Vec<Record>, FormatError> {
     let mut reader = Reader(payload);
-    check_version(u8::from_le_bytes(reader.take()?).into())?;
+    let [version] = reader.take()?;
+    check_version(version.into(), PERMITS_VERSION)?;
     let mut records = Vec::new();
     loop {
         records.push(match reader.take()? {
-            [PUT] => Record::Put(reader.hold()?),
+            [PUT] => {
+                let hold = reader.hold()?;
+                require(version == PERMITS_VERSION || hold.mode.permits() == 0, "a LIMIT is out of range")?;
+                Record::Put(hold)
+            }
             [DROP] => Record::Drop(reader.token()?),
             _ => return Err(FormatError::Damaged("unknown kind of record")),
         });
@@ -104,7 +115,7 @@ pub fn load_hold(bytes: &[u8], holds: &mut Holds) -> Result<(), FormatError> {
     let hold = reader.hold()?;
     require(reader.0.is_empty(), "bytes follow a hold")?;
     require(holds.get(hold.token.bytes()).is_none(), "a token has two holds")?;
-    require(holds.admit(hold.mode), "holds that cannot coexist")?;
+    require(holds.occupancy().admits(hold.mode), "holds that cannot coexist")?;
     holds.insert(hold);
     Ok(())
 }
@@ -146,7 +157,6 @@ impl Reader<'_> {
         };
         require((1..=Fence::MAX).contains(&hold.fence.0), "a fence is out of range")?;
         require(hold.depth > 0, "a depth is 0")?;
-        require(hold.mode == Mode::SHARED || hold.mode.0 <= Mode::MAX_LIMIT, "a LIMIT is out of range")?;
         let is_time = |time| (0..=MAX_TIME).contains(&time);
         require(is_time(hold.granted_at) && is_time(hold.deadline), "a time is out of range")?;
         require(hold.deadline <= hold.cap, "a lease outlasts its MAXHOLD")?;
@@ -186,7 +196,18 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_named() {
-        assert_eq!(decode_changes(&[2, PUT]), Err(FormatError::UnknownVersion(2)));
+        assert_eq!(decode_changes(&[3, PUT]), Err(FormatError::UnknownVersion { found: 3, newest: 2 }));
+    }
+
+    #[test]
+    fn only_a_change_that_puts_permits_is_in_format_2() {
+        let permits = hold(b"t", Mode::weighted(Mode::MAX_LIMIT));
+        assert_eq!(payload(Change::Ended(permits.clone(), Ending::Released))[0], 1);
+        assert_eq!(payload(Change::Updated(hold(b"t", Mode::SHARED)))[0], 1);
+        let mut put = payload(Change::Updated(permits.clone()));
+        assert_eq!((put[0], decode_changes(&put)), (2, Ok(vec![Record::Put(permits)])));
+        put[0] = 1;
+        assert!(matches!(decode_changes(&put), Err(FormatError::Damaged(_))));
     }
 
     #[test]
@@ -199,7 +220,6 @@ mod tests {
             Hold { deadline: -1, ..good.clone() },
             Hold { deadline: 31, ..good.clone() },
             Hold { granted_at: i64::MIN, ..good.clone() },
-            Hold { mode: Mode(1 << 31), ..good.clone() },
             Hold { token: Token::new(b""), ..good.clone() },
         ] {
             assert!(matches!(load_hold(&stored(&bad), &mut Holds::default()), Err(FormatError::Damaged(_))), "{bad:?}");
@@ -213,6 +233,8 @@ mod tests {
             (hold(b"a", Mode::SHARED), hold(b"b", Mode::EXCLUSIVE)),
             (hold(b"a", Mode::limited(1)), hold(b"b", Mode::limited(1))),
             (hold(b"a", Mode::SHARED), hold(b"a", Mode::SHARED)),
+            (hold(b"a", Mode::weighted(1)), hold(b"b", Mode::SHARED)),
+            (hold(b"a", Mode::limited(2)), hold(b"b", Mode::weighted(1))),
         ] {
             let mut holds = Holds::default();
             load_hold(&stored(&first), &mut holds).unwrap();

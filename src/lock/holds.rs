@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use super::crowd::Crowd;
-use super::{Hold, Millis, Mode};
+use super::{Hold, Millis, Occupancy};
 
-/// The value of a lock's key: its holds, which all have one mode. Cloning takes constant time.
+/// The value of a lock's key: its holds, which can all coexist. Cloning takes constant time.
 #[derive(Clone, Debug, Default)]
 pub struct Holds(Store);
 
@@ -29,9 +29,10 @@ impl Holds {
         }
     }
 
-    /// Whether one more hold of `mode` may join these.
-    pub fn admit(&self, mode: Mode) -> bool {
-        self.first_to_end().is_none_or(|present| present.mode == mode && self.len() < mode.capacity())
+    pub fn occupancy(&self) -> Occupancy {
+        let Some(Hold { mode, .. }) = self.first_to_end() else { return Occupancy::EMPTY };
+        let permits = self.parts().1.map_or(mode.permits().into(), Crowd::permits);
+        Occupancy { mode: *mode, holds: self.len(), permits }
     }
 
     /// The token's hold, even if its lease has ended.
@@ -65,7 +66,13 @@ impl Holds {
         one.into_iter().chain(crowd.into_iter().flat_map(Crowd::oldest_first))
     }
 
-    /// Adds a hold that `admit` allows, for a token that has none.
+    /// Those whose lease has ended, and that no step has removed yet.
+    pub fn expired(&self, now: Millis) -> impl Iterator<Item = &Hold> {
+        let (one, crowd) = self.parts();
+        one.into_iter().chain(crowd.into_iter().flat_map(Crowd::by_deadline)).take_while(move |hold| !hold.is_live(now))
+    }
+
+    /// Adds a hold that the occupancy admits, for a token that has none.
     pub(super) fn insert(&mut self, hold: Hold) {
         match self.0 {
             Store::Empty => self.0 = Store::One(hold),
@@ -97,7 +104,7 @@ impl Holds {
         };
         let Some(hold) = unplaced else { return };
         self.remove(hold.token.bytes());
-        while let Some(other) = self.first_to_end().filter(|_| !self.admit(hold.mode)) {
+        while let Some(other) = self.first_to_end().filter(|_| !self.occupancy().admits(hold.mode)) {
             let token = other.token.clone();
             self.remove(token.bytes());
         }

@@ -17,11 +17,11 @@ mod roster;
 mod rules;
 mod token;
 
-pub use effects::{Answer, Change, Effects, Ending, Tied};
+pub use effects::{Answer, Change, Effects, Ending, Message, Tied};
 pub use fence::{Fence, Fences};
-pub use hold::{Depth, Hold, Mode};
+pub use hold::{Depth, Hold, Mode, Occupancy};
 pub use holds::Holds;
-pub use queue::Queue;
+pub use queue::{ListId, Place, Places, Queue};
 pub use releases::RecentReleases;
 pub use request::{Acquire, Acquired, Connection, NotHeld, Refusal, Release, Renew, Terms, Ticket, Tie};
 pub use rules::{Conditions, Lock, Obstacle, SLICE, live_hold, refuse_queue, sweep_queue};

@@ -12,8 +12,8 @@ const MAX_DEPTH: Depth = 3;
 
 #[derive(Clone, Debug)]
 enum Op {
-    Acquire { token: u8, terms: Terms, block_ms: Option<Millis>, keep_ms: Option<Millis> },
-    Release { token: u8, depth: Option<Depth>, fence_age: Option<i64> },
+    Acquire { token: u8, terms: Terms, block_ms: Option<Millis>, keep_ms: Option<Millis>, notify: bool },
+    Release { token: u8, depth: Option<Depth>, fence_age: Option<i64>, min_hold_ms: Option<Millis> },
     Renew { token: u8, ttl_ms: Millis },
     Cancel { token: u8 },
     Downgrade { token: u8 },
@@ -26,21 +26,27 @@ enum Op {
 fn op() -> impl Strategy<Value = Op> {
     use proptest::option::weighted;
     let token = || 0..6u8;
-    let modes = [Mode::EXCLUSIVE, Mode::EXCLUSIVE, Mode::SHARED, Mode::limited(2)];
-    let terms = (1..60i64, 0..4usize, weighted(0.4, 1..5u32), weighted(0.2, 0..30i64)).prop_map(
-        move |(ttl_ms, mode, depth, extra_ms)| Terms {
+    let modes =
+        [Mode::EXCLUSIVE, Mode::EXCLUSIVE, Mode::SHARED, Mode::limited(2), Mode::weighted(1), Mode::weighted(2)];
+    let terms = (1..60i64, 0..6usize, 2..5u32, weighted(0.4, 1..5u32), weighted(0.2, 0..30i64)).prop_map(
+        move |(ttl_ms, mode, permit_limit, depth, extra_ms)| Terms {
             ttl_ms,
             mode: modes[mode],
+            permit_limit,
             depth,
             max_hold_ms: extra_ms.map(|extra_ms| ttl_ms + extra_ms),
             tie: None,
         },
     );
     prop_oneof![
-        20 => (token(), terms, weighted(0.5, 0..40i64), weighted(0.3, 1..40i64))
-            .prop_map(|(token, terms, block_ms, keep_ms)| Op::Acquire { token, terms, block_ms, keep_ms }),
-        14 => (token(), weighted(0.4, 0..3u32), weighted(0.5, 0..3i64))
-            .prop_map(|(token, depth, fence_age)| Op::Release { token, depth, fence_age }),
+        20 => (token(), terms, weighted(0.5, 0..40i64), weighted(0.4, 1..40i64), any::<bool>())
+            .prop_map(|(token, terms, block_ms, keep_ms, notify)| {
+                let notify = notify && keep_ms.is_some();
+                let terms = if notify { Terms { depth: Some(1), ..terms } } else { terms };
+                Op::Acquire { token, terms, block_ms, keep_ms, notify }
+            }),
+        14 => (token(), weighted(0.4, 0..3u32), weighted(0.5, 0..3i64), weighted(0.2, 1..40i64))
+            .prop_map(|(token, depth, fence_age, min_hold_ms)| Op::Release { token, depth, fence_age, min_hold_ms }),
         4 => (token(), 1..60i64).prop_map(|(token, ttl_ms)| Op::Renew { token, ttl_ms }),
         2 => token().prop_map(|token| Op::Cancel { token }),
         2 => token().prop_map(|token| Op::Downgrade { token }),
@@ -79,7 +85,9 @@ struct ModelCall {
 
 struct ModelPlace {
     token: u8,
-    mode: Mode,
+    /// Of its latest call.
+    terms: Terms,
+    notified: Option<Terms>,
     calls: Vec<ModelCall>,
     kept_until: Millis,
 }
@@ -94,6 +102,7 @@ struct Model {
     places: Vec<ModelPlace>,
     released: Vec<(u8, i64)>,
     answers: BTreeMap<u64, (Millis, Seen)>,
+    messages: Vec<(Millis, u8)>,
 }
 
 impl Model {
@@ -109,7 +118,12 @@ impl Model {
         self.holds.retain(|hold| hold.token.bytes() != [token]);
     }
 
-    fn fits(&self, mode: Mode) -> bool {
+    fn fits(&self, Terms { mode, permit_limit, .. }: Terms) -> bool {
+        if mode.permits() > 0 {
+            let in_use: u32 = self.holds.iter().map(|hold| hold.mode.permits()).sum();
+            let only_permits = self.holds.iter().all(|hold| hold.mode.permits() > 0);
+            return !self.in_grace() && only_permits && in_use + mode.permits() <= permit_limit;
+        }
         let is_full = mode == Mode::limited(2) && self.holds.len() >= 2;
         !self.in_grace() && !is_full && self.holds.iter().all(|hold| hold.mode == mode && mode != Mode::EXCLUSIVE)
     }
@@ -150,37 +164,63 @@ impl Model {
             }
         }
         self.places.retain(|place| !place.calls.is_empty() || place.kept_until > now);
-        while self.places.first().is_some_and(|head| !head.calls.is_empty() && self.fits(head.mode)) {
+        let is_present = |head: &ModelPlace| !head.calls.is_empty() || head.notified.is_some();
+        while self.places.first().is_some_and(|head| is_present(head) && self.fits(head.terms)) {
             let head = self.places.remove(0);
-            for call in head.calls {
-                let seen = self.enter(head.token, call.terms);
-                self.answers.insert(call.id, (now, seen));
+            if let Some(terms) = head.notified.filter(|_| head.calls.is_empty()) {
+                self.enter(head.token, terms);
+                self.messages.push((now, head.token));
             }
+            self.answer_calls(head);
         }
     }
 
-    fn acquire(&mut self, id: u64, token: u8, terms: Terms, block_ms: Option<Millis>, keep_ms: Option<Millis>) -> Seen {
+    fn answer_calls(&mut self, place: ModelPlace) {
+        for call in place.calls {
+            let seen = self.enter(place.token, call.terms);
+            self.answers.insert(call.id, (self.now, seen));
+        }
+    }
+
+    fn acquire(
+        &mut self,
+        id: u64,
+        token: u8,
+        terms: Terms,
+        (block_ms, keep_ms): (Option<Millis>, Option<Millis>),
+        notify: bool,
+    ) -> Seen {
         let at = self.places.iter().position(|place| place.token == token);
         match (self.hold(token).is_some(), terms.depth > Some(1)) {
             (true, false) if self.in_grace() => return error("TRYAGAIN"),
             (true, _) => return self.enter(token, terms),
             (false, true) => return error("NOTHELD"),
-            (false, false) if at.is_some_and(|at| self.places[at].mode != terms.mode) => return error("ERR"),
+            (false, false) if at.is_some_and(|at| self.places[at].terms.mode != terms.mode) => return error("ERR"),
             (false, false) => {}
         }
-        if self.fits(terms.mode) && (self.places.is_empty() || at == Some(0)) {
-            self.places.retain(|place| place.token != token);
+        if self.fits(terms) && (self.places.is_empty() || at == Some(0)) {
+            if at.is_some() && terms.depth.is_none() && self.places[0].calls.len() >= MAX_DEPTH as usize {
+                return error("LOCKLIMIT");
+            } else if at.is_some() {
+                let head = self.places.remove(0);
+                self.answer_calls(head);
+            }
             return self.enter(token, terms);
         } else if block_ms.is_none() && self.in_grace() {
             return error("TRYAGAIN");
         } else if block_ms.is_none() && keep_ms.is_none() {
+            at.into_iter().for_each(|at| self.places[at].terms = terms);
             return Seen::Nil;
         } else if at.is_none() && self.places.len() >= MAX_WAITERS {
             return error("LOCKLIMIT");
         } else if at.is_none() {
-            self.places.push(ModelPlace { token, mode: terms.mode, calls: Vec::new(), kept_until: 0 });
+            self.places.push(ModelPlace { token, terms, notified: None, calls: Vec::new(), kept_until: 0 });
         }
         let place = self.places.iter_mut().find(|place| place.token == token).unwrap();
+        place.terms = terms;
+        if notify {
+            place.notified = Some(Terms { ttl_ms: terms.ttl_ms.min(keep_ms.unwrap()), ..terms });
+        }
         let Some(block_ms) = block_ms else {
             place.kept_until = place.kept_until.max(self.now + keep_ms.unwrap());
             return Seen::Nil;
@@ -190,7 +230,8 @@ impl Model {
         Seen::Waiting
     }
 
-    fn release(&mut self, token: u8, depth: Option<Depth>, fence: Option<i64>) -> Seen {
+    fn release(&mut self, token: u8, depth: Option<Depth>, fence: Option<i64>, min_hold_ms: Option<Millis>) -> Seen {
+        let now = self.now;
         let Some(hold) = self.hold(token).filter(|hold| fence.is_none_or(|fence| fence == hold.fence.0)) else {
             let is_repeat =
                 depth.unwrap_or(0) == 0 && fence.is_some_and(|fence| self.released.contains(&(token, fence)));
@@ -199,6 +240,10 @@ impl Model {
         hold.depth = depth.map_or(hold.depth - 1, |depth| depth.min(hold.depth));
         let left = hold.depth;
         if left == 0 {
+            if let Some(until) = min_hold_ms.map(|ms| hold.cap.min(hold.granted_at + ms)).filter(|until| now < *until) {
+                let token = Token::new(format!("minhold:{}", hold.fence.0).as_bytes());
+                *hold = Hold { token, depth: 1, deadline: until, cap: until, ..*hold };
+            }
             self.drop_hold(token);
             self.released.extend(fence.map(|fence| (token, fence)));
         }
@@ -225,7 +270,7 @@ impl Model {
     fn downgrade(&mut self, token: u8) -> Seen {
         match self.hold(token) {
             None => error("NOTHELD"),
-            Some(hold) if hold.mode == Mode::limited(2) => error("ERR"),
+            Some(hold) if hold.mode == Mode::limited(2) || hold.mode.permits() > 0 => error("ERR"),
             Some(hold) => {
                 hold.mode = Mode::SHARED;
                 Seen::Number(0)
@@ -253,6 +298,7 @@ struct Real {
     wake_at: Option<Millis>,
     tickets: BTreeMap<u64, (u8, Ticket)>,
     answers: BTreeMap<u64, (Millis, Seen)>,
+    messages: Vec<(Millis, u8)>,
     highest_fence: i64,
 }
 
@@ -296,6 +342,7 @@ impl Real {
             format::encode_changes(&effects.changes, &mut payload);
             format::decode_changes(&payload).unwrap().into_iter().for_each(|record| record.apply(&mut self.replica));
         }
+        self.messages.extend(effects.messages.iter().map(|message| (now, message.token.bytes()[0])));
         for (Connection(id), answer) in effects.answers {
             let seen = match answer {
                 Answer::Granted(fence) => Seen::Number(fence.0),
@@ -314,10 +361,20 @@ impl Real {
 
 fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
     match op {
-        Op::Acquire { token, terms, block_ms, keep_ms } => {
+        Op::Acquire { token, terms, block_ms, keep_ms, notify } => {
             let block = block_ms.map(|block_ms| (Connection(id), block_ms));
-            let request = Acquire { token: &[token], terms, block, keep_place_ms: keep_ms };
-            let seen = match real.step(model, |lock| lock.acquire(&request)) {
+            let request = Acquire {
+                token: &[token],
+                terms,
+                block,
+                keep_place_ms: keep_ms,
+                notify: notify.then_some(b"name"),
+                holding: Vec::new(),
+            };
+            let (would_wait, acquired) = real.step(model, |lock| (lock.would_wait(&request), lock.acquire(&request)));
+            let waits = matches!((acquired, keep_ms), (Ok(Acquired::Blocked(..)), _) | (Ok(Acquired::Busy), Some(_)));
+            assert_eq!(would_wait, waits);
+            let seen = match acquired {
                 Ok(Acquired::Granted(fence)) => Seen::Number(fence.0),
                 Ok(Acquired::Busy) => Seen::Nil,
                 Ok(Acquired::Blocked(_, ticket)) => {
@@ -326,13 +383,14 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
                 }
                 Err(refusal) => refusal.into(),
             };
-            assert_eq!(seen, model.acquire(id, token, terms, block_ms, keep_ms));
+            assert_eq!(seen, model.acquire(id, token, terms, (block_ms, keep_ms), notify));
         }
-        Op::Release { token, depth, fence_age } => {
+        Op::Release { token, depth, fence_age, min_hold_ms } => {
             let fence = fence_age.map(|age| model.last_fence - age);
-            let seen =
-                real.ask(model, |lock| lock.release(&Release { token: &[token], depth, fence: fence.map(Fence) }));
-            assert_eq!(seen, model.release(token, depth, fence));
+            let seen = real.ask(model, |lock| {
+                lock.release(&Release { token: &[token], depth, fence: fence.map(Fence), min_hold_ms })
+            });
+            assert_eq!(seen, model.release(token, depth, fence, min_hold_ms));
         }
         Op::Renew { token, ttl_ms } => {
             assert_eq!(
@@ -381,6 +439,7 @@ fn compare(real: &Real, model: &Model) {
     assert!(real.replica.iter().eq(real.holds.iter()), "the changes rebuild the value");
     assert_eq!(real.queue.len(), model.places.len());
     assert_eq!(real.answers, model.answers, "waiters are answered in order, and in the right millisecond");
+    assert_eq!(real.messages, model.messages);
 }
 
 proptest! {
@@ -389,7 +448,7 @@ proptest! {
     #[test]
     fn the_rules_agree_with_the_model(ops in proptest::collection::vec(op(), 1..80)) {
         let (mut real, mut model) = (Real::default(), Model::default());
-        let clear_up = (0..6).map(|token| Op::Cancel { token });
+        let clear_up = (0..6).map(|token| Op::Cancel { token }).chain([Op::ForceUnlock]);
         for (id, op) in (0..).zip(ops.into_iter().chain(clear_up)) {
             run(op, id, &mut real, &mut model);
             compare(&real, &model);
@@ -402,8 +461,9 @@ proptest! {
 #[test]
 fn a_mass_lapse_is_worked_off_in_slices() {
     let (mut real, mut model) = (Real::default(), Model::default());
+    let terms = Terms { ttl_ms: 1, mode: Mode::EXCLUSIVE, permit_limit: 0, depth: None, max_hold_ms: None, tie: None };
     for token in 0..100_000u32 {
-        let slot = real.queue.join(&token.to_le_bytes(), Mode::EXCLUSIVE, 0);
+        let slot = real.queue.join(&token.to_le_bytes(), &terms, 0);
         real.queue.keep(slot, 10);
     }
     model.now = 10;

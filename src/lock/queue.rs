@@ -1,14 +1,30 @@
 use super::alarms::Alarms;
 use super::calls::{Call, Calls};
 use super::roster::{Roster, Slot};
-use super::{Millis, Mode, Ticket, Token, earliest};
+use super::{Millis, Mode, Terms, Ticket, Token, earliest};
+
+/// The engine's number for a place's HOLDING list.
+pub type ListId = u32;
+
+/// What NOTIFY leaves with a place: the hold to begin in its turn, and where to say so.
+#[derive(Debug)]
+pub(super) struct Standing {
+    pub terms: Terms,
+    pub channel: Box<[u8]>,
+}
 
 /// One token's position. It lasts while a call is blocked on it or a KEEPPLACE runs.
 #[derive(Debug)]
 pub struct Place {
     pub token: Token,
     pub mode: Mode,
+    /// That of the token's latest call.
+    pub permit_limit: u32,
     pub since: Millis,
+    /// Higher than that of every place ahead.
+    pub number: u64,
+    pub(super) standing: Option<Box<Standing>>,
+    holding: Option<ListId>,
     pub(super) calls: Calls,
     kept_until: Option<Millis>,
     ahead: Option<Slot>,
@@ -18,6 +34,17 @@ pub struct Place {
 impl Place {
     pub fn has_blocked_call(&self) -> bool {
         !self.calls.is_empty()
+    }
+
+    /// Whether its turn needs no further call. If not, the lock is reserved for it.
+    pub fn takes_its_turn(&self) -> bool {
+        self.has_blocked_call() || self.standing.is_some()
+    }
+
+    /// False if its time is up, and only the next sweep is missing.
+    pub fn lasts_past(&self, now: Millis) -> bool {
+        let keeps_place = |call: &Call| call.keep_place_ms.is_some() || call.timeout_at.is_none_or(|at| at > now);
+        self.kept_until > Some(now) || self.calls.iter().any(keeps_place)
     }
 
     fn next_alarm(&self) -> Option<Millis> {
@@ -40,6 +67,25 @@ pub struct Queue {
     tail: Option<Slot>,
     blocked_calls: usize,
     last_number: u64,
+    lists: u32,
+    /// The HOLDING lists of places that have ended, for the engine to take.
+    pub ended_lists: Vec<ListId>,
+}
+
+/// A queue's places, in order.
+pub struct Places<'a> {
+    queue: &'a Queue,
+    next: Option<Slot>,
+}
+
+impl<'a> Iterator for Places<'a> {
+    type Item = &'a Place;
+
+    fn next(&mut self) -> Option<&'a Place> {
+        let place = &self.queue.places[self.next?];
+        self.next = place.behind;
+        Some(place)
+    }
 }
 
 impl Queue {
@@ -57,6 +103,26 @@ impl Queue {
 
     pub fn head(&self) -> Option<&Place> {
         Some(&self.places[self.head?])
+    }
+
+    pub fn places(&self) -> Places<'_> {
+        Places { queue: self, next: self.head }
+    }
+
+    pub fn place_of(&self, token: &[u8]) -> Option<&Place> {
+        Some(&self.places[self.places.find(token)?])
+    }
+
+    pub fn has_lists(&self) -> bool {
+        self.lists > 0
+    }
+
+    /// Gives the token's place a HOLDING list. Returns the list that nothing has any more: its old one, or this if it has no place.
+    pub fn set_list(&mut self, token: &[u8], list: ListId) -> Option<ListId> {
+        let Some(slot) = self.places.find(token) else { return Some(list) };
+        let old = self.places[slot].holding.replace(list);
+        self.lists += u32::from(old.is_none());
+        old
     }
 
     /// When a call next times out or a KEEPPLACE ends.
@@ -79,14 +145,30 @@ impl Queue {
         &self.places[slot]
     }
 
+    pub(super) fn place_mut(&mut self, slot: Slot) -> &mut Place {
+        &mut self.places[slot]
+    }
+
     pub(super) fn is_head(&self, slot: Slot) -> bool {
         self.head == Some(slot)
     }
 
     /// Makes a place for a token that has none. `block` or `keep` must follow.
-    pub(super) fn join(&mut self, token: &[u8], mode: Mode, since: Millis) -> Slot {
-        let (token, calls) = (Token::new(token), Calls::default());
-        self.append(Place { token, mode, since, calls, kept_until: None, ahead: None, behind: None })
+    pub(super) fn join(&mut self, token: &[u8], terms: &Terms, since: Millis) -> Slot {
+        self.last_number += 1;
+        self.append(Place {
+            token: Token::new(token),
+            mode: terms.mode,
+            permit_limit: terms.permit_limit,
+            since,
+            number: self.last_number,
+            standing: None,
+            holding: None,
+            calls: Calls::default(),
+            kept_until: None,
+            ahead: None,
+            behind: None,
+        })
     }
 
     pub(super) fn next_ticket(&mut self) -> Ticket {
@@ -157,7 +239,11 @@ impl Queue {
     }
 
     fn remove_slot(&mut self, slot: Slot) -> Place {
-        let Place { ahead, behind, ref calls, .. } = self.places[slot];
+        let Place { ahead, behind, holding, ref calls, .. } = self.places[slot];
+        if let Some(list) = holding {
+            self.lists -= 1;
+            self.ended_lists.push(list);
+        }
         self.blocked_calls -= calls.len();
         *ahead.map_or(&mut self.head, |ahead| &mut self.places[ahead].behind) = behind;
         *behind.map_or(&mut self.tail, |behind| &mut self.places[behind].ahead) = ahead;

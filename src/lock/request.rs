@@ -23,18 +23,23 @@ pub struct Tie {
 pub struct Terms {
     pub ttl_ms: Millis,
     pub mode: Mode,
+    /// The n of `PERMITS w OF n`, and otherwise 0.
+    pub permit_limit: u32,
     pub depth: Option<Depth>,
     pub max_hold_ms: Option<Millis>,
     pub tie: Option<Tie>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Acquire<'a> {
     pub token: &'a [u8],
     pub terms: Terms,
     /// Who waits, and for how long. 0 is for ever.
     pub block: Option<(Connection, Millis)>,
     pub keep_place_ms: Option<Millis>,
+    /// The name in NOTIFY, which comes only with KEEPPLACE and DEPTH 1.
+    pub notify: Option<&'a [u8]>,
+    pub holding: Vec<&'a [u8]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +47,7 @@ pub struct Release<'a> {
     pub token: &'a [u8],
     pub depth: Option<Depth>,
     pub fence: Option<Fence>,
+    pub min_hold_ms: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,12 +75,12 @@ pub enum Refusal {
     #[error("LOCKLIMIT the lock has as many waiters as lock.max-waiters allows")]
     QueueFull,
     #[error(
-        "ERR this token's hold is shared: it re-enters only with SHARED and the same LIMIT, and cannot be upgraded"
+        "ERR this token's hold is shared: it re-enters only with the same SHARED, LIMIT or number of PERMITS, and cannot be upgraded"
     )]
     HoldHasOtherMode,
-    #[error("ERR this token already waits with another SHARED or LIMIT option: send LOCK.CANCEL first")]
+    #[error("ERR this token already waits with another SHARED, LIMIT or number of PERMITS: send LOCK.CANCEL first")]
     PlaceHasOtherMode,
-    #[error("ERR this token's hold has a LIMIT: only an exclusive hold can be downgraded")]
+    #[error("ERR this token's hold has a LIMIT or PERMITS: only an exclusive hold can be downgraded")]
     DowngradeOfPermit,
     #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
     WrongType,

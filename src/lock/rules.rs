@@ -1,10 +1,11 @@
 //! The state machine. Numbers in comments are the rules in README.md.
 
 use super::calls::Call;
-use super::queue::Place;
+use super::queue::{Place, Standing};
+use super::roster::Slot;
 use super::{
-    Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Millis, Mode, Name, NotHeld,
-    Queue, RecentReleases, Refusal, Release, Renew, Terms, Tie, Tied, Token, earliest,
+    Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Message, Millis, Mode, Name,
+    NotHeld, Queue, RecentReleases, Refusal, Release, Renew, Terms, Tie, Tied, Token, earliest,
 };
 
 /// The most expiries, alarms or grants handled in one step. What is left over makes `next_step_at` due at once.
@@ -39,6 +40,18 @@ pub enum Obstacle {
     /// A string that counts as somebody else's lock.
     StringLock,
     WrongType,
+}
+
+const CHANNEL_PREFIX: &[u8] = b"__lock__:";
+
+/// What becomes of an ACQUIRE by a token that has no hold, and cannot have one without regard to the queue.
+enum Turn {
+    /// Its place is the head, and there is room.
+    Now(Slot),
+    /// It takes or keeps a place.
+    Later(Option<Slot>),
+    /// It does not wait, though its token may have a place.
+    Never(Option<Slot>),
 }
 
 /// One lock at one moment. Call `settle` first, then at most one request.
@@ -130,14 +143,22 @@ impl Lock<'_> {
             Err(refusal) if is_nested || refusal == Refusal::WrongType => return Err(refusal),
             Err(_) => {}
         }
-        if self.queue.is_empty() && self.has_room_for(terms.mode) {
+        if self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit) {
             return Ok(Acquired::Granted(self.begin(token, terms, 0)));
         }
         self.acquire_in_turn(request)
     }
 
+    /// Whether `acquire` would take or keep a place.
+    pub fn would_wait(&self, request: &Acquire) -> bool {
+        let Acquire { token, terms, .. } = request;
+        let is_newcomer = matches!(live_hold(self.holds, self.conditions, token, None), Err(Refusal::NotHeld(_)));
+        let walks_in = self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit);
+        is_newcomer && terms.depth <= Some(1) && !walks_in && matches!(self.turn_of(request), Ok(Turn::Later(_)))
+    }
+
     pub fn release(&mut self, request: &Release) -> Result<Depth, Refusal> {
-        let Release { token, depth, fence } = *request;
+        let Release { token, depth, fence, min_hold_ms } = *request;
         let hold = match live_hold(self.holds, self.conditions, token, fence) {
             Ok(hold) => hold,
             Err(Refusal::NotHeld(_)) if depth.unwrap_or(0) == 0 && self.was_released(token, fence) => return Ok(0),
@@ -148,7 +169,10 @@ impl Lock<'_> {
             if let Some(fence) = fence {
                 self.releases.remember(self.name, token, fence);
             }
-            self.end(token, Ending::Released);
+            match min_hold_ms {
+                Some(min_hold_ms) => self.end_no_sooner(hold.clone(), min_hold_ms),
+                None => self.end(token, Ending::Released),
+            }
             self.serve_queue();
         } else if left < hold.depth {
             self.update(Hold { depth: left, ..hold.clone() });
@@ -207,42 +231,73 @@ impl Lock<'_> {
         self.effects.changes.extend(self.holds.first_to_end().cloned().map(Change::Updated));
     }
 
-    fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
-        let Acquire { token, terms, block, keep_place_ms } = *request;
-        let now = self.conditions.now;
+    fn turn_of(&self, request: &Acquire) -> Result<Turn, Refusal> {
+        let Acquire { token, terms, block, keep_place_ms, .. } = request;
         let slot = self.queue.slot_of(token);
         if let Some(slot) = slot {
             let place = self.queue.place(slot);
             if place.mode != terms.mode {
                 return Err(Refusal::PlaceHasOtherMode);
             }
-            if self.queue.is_head(slot) && !place.has_blocked_call() && self.has_room_for(terms.mode) {
-                let waited_ms = now - place.since;
-                self.queue.remove_head();
-                let fence = self.begin(token, &terms, waited_ms);
-                self.serve_queue();
-                return Ok(Acquired::Granted(fence));
+            if self.queue.is_head(slot) && self.has_room_for(terms.mode, terms.permit_limit) {
+                // It comes after the calls that are blocked there, and must not fail once they have been granted.
+                let is_too_deep = terms.depth.is_none() && place.calls.len() >= self.conditions.max_depth as usize;
+                return if is_too_deep { Err(Refusal::TooDeep) } else { Ok(Turn::Now(slot)) };
             }
         }
         if block.is_none() && self.conditions.in_grace() {
-            return Err(Refusal::Grace);
+            Err(Refusal::Grace)
+        } else if block.is_none() && keep_place_ms.is_none() {
+            Ok(Turn::Never(slot))
+        } else if slot.is_none() && self.queue.len() >= self.conditions.max_waiters {
+            Err(Refusal::QueueFull)
+        } else {
+            Ok(Turn::Later(slot))
         }
-        if block.is_none() && keep_place_ms.is_none() {
-            return Ok(Acquired::Busy);
+    }
+
+    fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
+        let Acquire { token, ref terms, .. } = *request;
+        let turn = self.turn_of(request)?;
+        if let Turn::Later(Some(slot)) | Turn::Never(Some(slot)) = turn {
+            self.queue.place_mut(slot).permit_limit = terms.permit_limit;
         }
-        if slot.is_none() && self.queue.len() >= self.conditions.max_waiters {
-            return Err(Refusal::QueueFull);
+        match turn {
+            Turn::Now(slot) => {
+                let place = self.queue.place_mut(slot);
+                let waited_ms = self.conditions.now - place.since;
+                // It is here to take the hold, and needs no message.
+                place.standing = None;
+                self.serve_head();
+                let fence = self.enter(token, terms, waited_ms);
+                self.serve_queue();
+                fence.map(Acquired::Granted)
+            }
+            Turn::Later(slot) => {
+                let slot = slot.unwrap_or_else(|| self.queue.join(token, terms, self.conditions.now));
+                Ok(self.wait(slot, request))
+            }
+            Turn::Never(_) => Ok(Acquired::Busy),
         }
-        let slot = slot.unwrap_or_else(|| self.queue.join(token, terms.mode, now));
+    }
+
+    fn wait(&mut self, slot: Slot, request: &Acquire) -> Acquired {
+        let Acquire { terms, block, keep_place_ms, notify, .. } = *request;
+        let now = self.conditions.now;
+        if let Some((name, keep_place_ms)) = notify.zip(keep_place_ms) {
+            let terms = Terms { ttl_ms: terms.ttl_ms.min(keep_place_ms), tie: None, ..terms };
+            let channel = [CHANNEL_PREFIX, name].concat().into();
+            self.queue.place_mut(slot).standing = Some(Box::new(Standing { terms, channel }));
+        }
         let Some((connection, block_ms)) = block else {
             self.queue.keep(slot, now + keep_place_ms.unwrap_or_default());
-            return Ok(Acquired::Busy);
+            return Acquired::Busy;
         };
         // One more, because `now` is rounded down and a time-out must not come early.
         let timeout_at = (block_ms > 0).then_some(now + block_ms + 1);
         let ticket = self.queue.next_ticket();
         self.queue.block(slot, Call { ticket, connection, terms, timeout_at, keep_place_ms });
-        Ok(Acquired::Blocked(connection, ticket))
+        Acquired::Blocked(connection, ticket)
     }
 
     fn expire_holds(&mut self) {
@@ -272,27 +327,39 @@ impl Lock<'_> {
     }
 
     fn serve_head(&mut self) {
-        let Some(Place { token, since, mut calls, .. }) = self.queue.remove_head() else { return };
+        let Some(Place { token, since, mut calls, standing, .. }) = self.queue.remove_head() else { return };
         let waited_ms = self.conditions.now - since;
+        if let Some(standing) = standing.filter(|_| calls.is_empty()) {
+            // A RESTORE or a RENAME can have brought a hold for a token that waits.
+            if live_hold(self.holds, self.conditions, token.bytes(), None).is_err() {
+                self.begin(token.bytes(), &standing.terms, waited_ms);
+            }
+            return self.effects.messages.push(Message { channel: standing.channel, token });
+        }
         while let Some(call) = calls.pop() {
-            let outcome = match live_hold(self.holds, self.conditions, token.bytes(), None) {
-                Ok(hold) => self.reenter(hold.clone(), &call.terms),
-                Err(_) => Ok(self.begin(token.bytes(), &call.terms, waited_ms)),
-            };
+            let outcome = self.enter(token.bytes(), &call.terms, waited_ms);
             self.effects.answers.push((call.connection, outcome.map_or_else(Answer::Refused, Answer::Granted)));
         }
     }
 
     fn head_can_be_served(&self) -> bool {
-        self.queue.head().is_some_and(|head| head.has_blocked_call() && self.has_room_for(head.mode))
+        self.queue.head().is_some_and(|head| head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit))
     }
 
-    fn has_room_for(&self, mode: Mode) -> bool {
-        self.conditions.allow_grants() && self.holds.admit(mode)
+    fn has_room_for(&self, mode: Mode, permit_limit: u32) -> bool {
+        self.conditions.allow_grants() && self.holds.occupancy().has_room(mode, permit_limit)
     }
 
     fn was_released(&self, token: &[u8], fence: Option<Fence>) -> bool {
         fence.is_some_and(|fence| self.releases.contains(self.name, token, fence))
+    }
+
+    /// For a call whose turn has come. An earlier call on the same place may have begun the hold.
+    fn enter(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Result<Fence, Refusal> {
+        match live_hold(self.holds, self.conditions, token, None) {
+            Ok(hold) => self.reenter(hold.clone(), terms),
+            Err(_) => Ok(self.begin(token, terms, waited_ms)),
+        }
     }
 
     fn begin(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Fence {
@@ -336,6 +403,22 @@ impl Lock<'_> {
     fn end(&mut self, token: &[u8], ending: Ending) {
         if let Some(hold) = self.holds.remove(token) {
             self.effects.changes.push(Change::Ended(hold, ending));
+        }
+    }
+
+    /// MINHOLD: a stand-in, which nobody can renew, keeps the lock as closed as the hold did (14).
+    #[cold]
+    fn end_no_sooner(&mut self, hold: Hold, min_hold_ms: Millis) {
+        let until = hold.cap.min(hold.granted_at + min_hold_ms);
+        let mut name = format!("{}{}", Hold::STAND_IN_PREFIX, hold.fence.0);
+        let (stem_len, mut tries) = (name.len(), 0);
+        while self.holds.get(name.as_bytes()).is_some() || self.queue.slot_of(name.as_bytes()).is_some() {
+            tries += 1;
+            name.replace_range(stem_len.., &format!(":{tries}"));
+        }
+        self.end(hold.token.bytes(), Ending::Released);
+        if self.conditions.now < until {
+            self.update(Hold { token: Token::new(name.as_bytes()), depth: 1, deadline: until, cap: until, ..hold });
         }
     }
 

@@ -40,7 +40,10 @@ fn new_callers_see_an_old_holder_as_someone_else() {
     conn.fails(&format!("LOCK.RELEASE report {token}"), "NOTHELD", "");
     conn.expect(&format!("LOCK.HELD report {token}"), "0");
     conn.expect(&format!("LOCK.CANCEL report {token}"), "0");
-    conn.expect("LOCK.INFO report", "[mode, exclusive, waiters, 0, holders, []]");
+    conn.expect(
+        "LOCK.INFO report",
+        "[mode, exclusive, waiters, 0, holders, [], holder_count, 0, permits_in_use, 0, queue, []]",
+    );
 
     let mut waiter = server.blocked("LOCK.ACQUIRE report new 300000 BLOCK 0");
     old.expect("old-owned", "True");

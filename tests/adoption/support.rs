@@ -122,7 +122,7 @@ impl Caller {
 /// Makes redis-cli warn on stderr, since the server has no password, and print `(nil)` as it does on a terminal.
 pub const NOISY_CLI: [(&str, &str); 2] = [("REDISCLI_AUTH", "unused"), ("FAKETTY", "1")];
 
-pub const FREE: &str = "[mode, free, waiters, 0, holders, []]";
+pub const FREE: &str = "[mode, free, waiters, 0, holders, [], holder_count, 0, permits_in_use, 0, queue, []]";
 
 #[track_caller]
 pub fn wait_for_waiters(conn: &mut Conn, key: &str, count: usize) {

@@ -91,8 +91,8 @@ fn keys_and_tokens_are_binary_safe() {
 fn info_is_an_ordered_map_in_both_protocols() {
     let (server, mut c) = start();
     let mut resp3 = Conn::open(&format!("{}?protocol=resp3", server.url())).unwrap();
-    c.expect("LOCK.INFO k", "[mode, free, waiters, 0, holders, []]");
-    resp3.expect("LOCK.INFO k", "{mode: free, waiters: 0, holders: []}");
+    c.expect("LOCK.INFO k", "[mode, free, waiters, 0, holders, [], holder_count, 0, permits_in_use, 0, queue, []]");
+    resp3.expect("LOCK.INFO k", "{mode: free, waiters: 0, holders: [], holder_count: 0, permits_in_use: 0, queue: []}");
     let fence = c.int("LOCK.ACQUIRE k a 60000");
     resp3.expect("LOCK.ACQUIRE k b 60000 BLOCK 1", "nil");
     let reply = resp3.run("LOCK.INFO k");

@@ -8,7 +8,7 @@ fn nothing_is_granted_until_the_grace_period_ends() {
     c.fails("LOCK.ACQUIRE k a 1000 BLOCK 10", "TRYAGAIN", "");
     c.fails("LOCK.ACQUIRE k a 600001", "ERR", "lock.grace-ms");
     let mut waiter = server.blocked("LOCK.ACQUIRE k a 1000 BLOCK 0");
-    c.expect("LOCK.INFO k", "[mode, free, waiters, 1, holders, []]");
+    expect_no_holder(&mut c, "k", "free", 1);
     c.ok("CONFIG SET lock.grace-ms 0");
     waiter.read_int();
 }
@@ -39,5 +39,5 @@ fn known_holds_carry_on_but_are_not_granted_anew() {
     r.expect("LOCK.RENEW k a 600000", "600000");
     let _waiter = replica.blocked("LOCK.ACQUIRE k b 1000 BLOCK 0");
     r.expect("LOCK.RELEASE k a DEPTH 0", "0");
-    r.expect("LOCK.INFO k", "[mode, free, waiters, 1, holders, []]");
+    expect_no_holder(&mut r, "k", "free", 1);
 }

@@ -20,7 +20,7 @@ fn expire_and_persist_never_extend_a_hold() {
     for extension in ["PERSIST k", "PEXPIRE k 600000"] {
         c.pipeline(["LOCK.ACQUIRE k a 100".into(), extension.into()]);
         c.eventually("LOCK.HELD k a", "0");
-        c.expect("LOCK.INFO k", "[mode, free, waiters, 0, holders, []]");
+        c.expect("LOCK.INFO k", "[mode, free, waiters, 0, holders, [], holder_count, 0, permits_in_use, 0, queue, []]");
         c.fails("LOCK.RENEW k a 60000", "NOTHELD", "free");
         c.expect("DBSIZE", "0");
     }
@@ -86,7 +86,7 @@ fn a_string_counts_as_a_lock_when_the_setting_says_so() {
     c.fails("LOCK.RELEASE k old", "NOTHELD", "another token");
     c.expect("LOCK.HELD k old", "0");
     let mut waiter = server.blocked("LOCK.ACQUIRE k a 60000 BLOCK 0");
-    c.expect("LOCK.INFO k", "[mode, exclusive, waiters, 1, holders, []]");
+    expect_no_holder(&mut c, "k", "exclusive", 1);
     c.expect("GETDEL k", "old");
     waiter.read_int();
     c.expect("SET k old NX PX 600000", "nil");

@@ -115,7 +115,7 @@ fn a_write_pause_delays_a_hand_over_but_not_a_time_out() {
     assert_eq!(impatient.read(), "nil");
     c.eventually("LOCK.HELD k a", "0");
     let_pass(&mut c, 50);
-    c.expect("LOCK.INFO k", "[mode, free, waiters, 1, holders, []]");
+    expect_no_holder(&mut c, "k", "free", 1);
     c.ok("CLIENT UNPAUSE");
     waiter.read_int();
 }

@@ -55,6 +55,12 @@ pub fn info(conn: &mut Conn, key: &str) -> Info {
 }
 
 #[track_caller]
+pub fn expect_no_holder(conn: &mut Conn, key: &str, mode: &str, waiters: i64) {
+    let info = info(conn, key);
+    assert_eq!((&*info.mode, info.waiters, info.holders), (mode, waiters, vec![]));
+}
+
+#[track_caller]
 pub fn wait_for_waiters(conn: &mut Conn, key: &str, count: i64) {
     wait_until(&format!("{key} has {count} waiters"), || info(conn, key).waiters == count);
 }

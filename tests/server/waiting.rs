@@ -163,7 +163,7 @@ fn a_kept_place_reserves_the_lock_until_it_asks() {
     c.expect("LOCK.ACQUIRE k poller 60000 KEEPPLACE 60000", "nil");
     let mut behind = server.blocked("LOCK.ACQUIRE k b 60000 BLOCK 0");
     c.expect("LOCK.RELEASE k a", "0");
-    c.expect("LOCK.INFO k", "[mode, reserved, waiters, 2, holders, []]");
+    expect_no_holder(&mut c, "k", "reserved", 2);
     c.expect("LOCK.ACQUIRE k barger 60000", "nil");
     c.expect("DBSIZE", "0");
     let fence = c.int("LOCK.ACQUIRE k poller 60000");

@@ -39,6 +39,10 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
     }
 
+    pub fn is_in_multi(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_MULTI)
+    }
+
     pub fn may_block(self) -> bool {
         !self.any(
             raw::REDISMODULE_CTX_FLAGS_LUA
@@ -49,8 +53,7 @@ impl Flags {
 
     pub fn has_own_connection(self) -> bool {
         // Outside MULTI, a caller that may not block is another module, on a pooled client that never closes.
-        let is_borrowed =
-            self.any(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING) && !self.any(raw::REDISMODULE_CTX_FLAGS_MULTI);
+        let is_borrowed = self.any(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING) && !self.is_in_multi();
         !self.any(raw::REDISMODULE_CTX_FLAGS_LUA) && !is_borrowed
     }
 }
@@ -133,6 +136,11 @@ impl Context {
     pub fn events_are_on() -> bool {
         // SAFETY: it only reads a setting.
         unsafe { call!(RedisModule_GetNotifyKeyspaceEvents()) & raw::REDISMODULE_NOTIFY_MODULE as c_int != 0 }
+    }
+
+    pub fn publish(self, channel: Str, message: Str) {
+        // SAFETY: see `Context`.
+        unsafe { call!(RedisModule_PublishMessage(self.0, channel.as_ptr(), message.as_ptr())) };
     }
 
     pub fn notify(self, event: &CStr, key: Str) {
