@@ -1,6 +1,7 @@
 """conda_install.py PREFIX PACKAGE installs a program from conda-forge."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,5 @@ async def main(prefix: str, package: str) -> None:
 
 
 asyncio.run(main(*sys.argv[1:]))
+# rattler's threads can still be using the interpreter, and crash a normal shutdown.
+os._exit(0)

@@ -42,5 +42,8 @@ conda_install() {
     need_python3
     pip_install "$root/target/tools/conda" "$root/scripts/requirements-conda.txt"
     echo "Installing into ${1#"$root"/}: $2 from conda-forge" >&2
-    "$root/target/tools/conda/bin/python" "$root/scripts/conda_install.py" "$1" "$2" >&2
+    "$root/target/tools/conda/bin/python" "$root/scripts/conda_install.py" "$1" "$2" >&2 && return
+    # Half an install would pass for a whole one next time.
+    rm -rf "$1"
+    fail "Could not install $2 from conda-forge: see the message above"
 }

@@ -269,8 +269,12 @@ fn an_old_node_gives_way_to_one_under_target() {
         machine.program(&format!("{dir}/node"), version);
         machine.script(&format!("{dir}/npm"), r#"echo "npm on $(node --version)" >>installed"#);
     }
+    // `cp` copies the files, and then fails.
+    fs::create_dir(machine.path("conda/directory")).unwrap();
+    assert!(machine.run("need", &["node"]).unwrap_err().contains("Could not install nodejs=22"));
+    fs::remove_dir(machine.path("conda/directory")).unwrap();
     machine.has("node");
     machine.has("node");
     machine.assert_chose("node", "target/tools/nodejs/bin/node");
-    assert_eq!(machine.installed(), "pip 3.11.2\nnodejs=22\nnpm on v22.22.3\n");
+    assert_eq!(machine.installed(), "pip 3.11.2\nnodejs=22\nnodejs=22\nnpm on v22.22.3\n");
 }
