@@ -18,7 +18,7 @@ fn flood(c: &mut Conn, round: usize) {
 }
 
 /// Evicts everything at once, and runs `lines` before the module can write anything back.
-fn while_evicted(c: &mut Conn, lines: &[&str]) -> Vec<String> {
+pub fn while_evicted(c: &mut Conn, lines: &[&str]) -> Vec<String> {
     let evict = ["CONFIG SET maxmemory-policy allkeys-random maxmemory 1", "DBSIZE", "CONFIG SET maxmemory 0"];
     let replies: Vec<String> =
         c.pipeline(evict.iter().chain(lines).map(|line| line.to_string())).iter().map(text).collect();

@@ -6,6 +6,9 @@ fn bad_input_names_its_cause_and_changes_nothing() {
     c.int("LOCK.ACQUIRE k a 60000");
     let before = snapshot(&mut c);
     let long_token = format!("LOCK.ACQUIRE k {} 1000", "x".repeat(513));
+    let long_name = format!("LOCK.ACQUIRE k b 1000 DEPTH 1 KEEPPLACE 1000 NOTIFY {}", "x".repeat(129));
+    let long_holding = format!("LOCK.ACQUIRE k b 1000 KEEPPLACE 1000 HOLDING {}", "x".repeat(513));
+    let many_holding = format!("LOCK.ACQUIRE k b 1000 KEEPPLACE 1000{}", " HOLDING x".repeat(65));
     for (line, words) in [
         ("LOCK.ACQUIRE k a", "wrong number of arguments"),
         ("LOCK.HELD k a b", "wrong number of arguments"),
@@ -36,6 +39,43 @@ fn bad_input_names_its_cause_and_changes_nothing() {
         ("LOCK.ACQUIRE k a 1000 MAXHOLD 999", "MAXHOLD must be at least ttl-ms"),
         ("LOCK.ACQUIRE k a 1000 LIMIT 2", "LIMIT needs SHARED"),
         ("LOCK.ACQUIRE k a 1000 SHARED LIMIT 0", "LIMIT takes"),
+        ("LOCK.ACQUIRE k b 1000 DEPTH 1 NOTIFY n", "KEEPPLACE"),
+        ("LOCK.ACQUIRE k b 1000 KEEPPLACE 1000 NOTIFY n", "DEPTH 1"),
+        ("LOCK.ACQUIRE k a 1000 DEPTH 2 KEEPPLACE 1000 NOTIFY n", "DEPTH 1"),
+        ("LOCK.ACQUIRE k b 1000 DEPTH 1 KEEPPLACE 1000 NOTIFY", "NOTIFY needs a value"),
+        ("LOCK.ACQUIRE k b 1000 DEPTH 1 KEEPPLACE 1000 NOTIFY ", "1 to 128 bytes, not 0"),
+        (&long_name, "1 to 128 bytes, not 129"),
+        ("LOCK.ACQUIRE k b 1000 DEPTH 1 KEEPPLACE 1000 NOTIFY n notify m", "NOTIFY is given twice"),
+        ("LOCK.ACQUIRE k b 1000 KEEPPLACE 1000 HOLDING", "HOLDING needs a value"),
+        ("LOCK.ACQUIRE k b 1000 KEEPPLACE 1000 HOLDING ", "1 to 512 bytes, not 0"),
+        (&long_holding, "1 to 512 bytes, not 513"),
+        (&many_holding, "64"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS", "PERMITS"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 2", "OF"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 2 5", "OF"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 2 LIMIT 5", "OF"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 2 OF", "OF"),
+        ("LOCK.ACQUIRE j a 1000 OF 5", "OF"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 0 OF 5", "PERMITS"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 1.5 OF 5", "not '1.5'"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 6 OF 5", "PERMITS"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 1 OF 2147483648", "2147483647"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 1 OF 5 PERMITS 1 OF 5", "PERMITS is given twice"),
+        ("LOCK.ACQUIRE j a 1000 SHARED PERMITS 1 OF 5", "SHARED"),
+        ("LOCK.ACQUIRE j a 1000 PERMITS 1 OF 5 LIMIT 5", "LIMIT"),
+        ("LOCK.ACQUIRE k a 1000 MINHOLD 5", "unknown option 'MINHOLD'"),
+        ("LOCK.RELEASE k a MINHOLD", "MINHOLD needs a value"),
+        ("LOCK.RELEASE k a MINHOLD 0", "MINHOLD takes whole milliseconds from 1"),
+        ("LOCK.RELEASE k a MINHOLD 604800001", "lock.max-ttl-ms"),
+        ("LOCK.RELEASE k a MINHOLD 5 MINHOLD 5", "MINHOLD is given twice"),
+        ("LOCK.RENEW k a 1000 NOTIFY n", "unknown option 'NOTIFY'"),
+        ("LOCK.INFO k 5", "unknown option '5'"),
+        ("LOCK.INFO k COUNT", "COUNT needs a value"),
+        ("LOCK.INFO k COUNT -1", "COUNT takes a whole number from 0 to 10000"),
+        ("LOCK.INFO k COUNT 10001", "COUNT takes a whole number from 0 to 10000"),
+        ("LOCK.TOP 5", "unknown option '5'"),
+        ("LOCK.TOP COUNT", "COUNT needs a value"),
+        ("LOCK.TOP COUNT 1001", "to 1000"),
         ("LOCK.DOWNGRADE k a DEPTH 1", "unknown option"),
         ("LOCK.CALL k a x GET t", "fence takes"),
         ("LOCK.APPLY k x", "internal"),
@@ -52,6 +92,10 @@ fn options_come_in_any_case_and_order() {
     c.int("lock.Acquire k a 60000 limit 2 KeepPlace 10 shared block 0 depth 1");
     c.int("LOCK.ACQUIRE k b 60000 SHARED LIMIT 2");
     assert_eq!(info(&mut c, "k").tokens(), ["a", "b"]);
+    // A value may be spelt like an option.
+    c.int("LOCK.ACQUIRE j a 60000 holding shared Notify block permits 2 of 3 depth 1 Holding of keepplace 10");
+    c.expect("LOCK.RELEASE j a minhold 60000 depth 0", "0");
+    c.expect("LOCK.ACQUIRE j b 60000 PERMITS 2 OF 3", "nil");
 }
 
 #[test]
@@ -77,6 +121,9 @@ fn another_type_is_left_untouched() {
             "CANCEL ? a",
             "HELD ? a",
             "INFO ?",
+            "INFO ? COUNT 0",
+            "ACQUIRE ? a 1000 DEPTH 1 KEEPPLACE 1000 NOTIFY n HOLDING a PERMITS 1 OF 2",
+            "RELEASE ? a MINHOLD 1000",
             "DOWNGRADE ? a",
         ] {
             c.fails(&format!("LOCK.{}", line.replace('?', key)), "WRONGTYPE", "");
@@ -107,11 +154,41 @@ fn random_command_lines_never_harm_the_server() {
         }
         line
     });
+    let mut rng = fastrand::Rng::with_seed(8);
+    // Whole options, which single words would hardly ever add up to.
+    let phrases = [
+        "PERMITS ? OF ?",
+        "PERMITS 1 OF 3",
+        "PERMITS 2 OF 3",
+        "DEPTH 1 KEEPPLACE 20 NOTIFY n",
+        "DEPTH 1 KEEPPLACE ? NOTIFY ?",
+        "KEEPPLACE 20 HOLDING t0 HOLDING t1",
+        "HOLDING t2",
+        "MAXHOLD ?",
+        "SHARED",
+        "AUTORELEASE",
+    ];
+    let starts = ["ACQUIRE # 20", "ACQUIRE # ?", "ACQUIRE # 60000", "RELEASE # MINHOLD ?", "CANCEL #", "RENEW # ?"];
+    let lines = lines.chain((0..15_000).map(|_| {
+        let mut line = match rng.u8(..20) {
+            0 => rng.choice(others).unwrap().to_owned(),
+            1 => rng.choice(["LOCK.TOP COUNT ?", "LOCK.INFO k COUNT ?"]).unwrap().to_owned(),
+            _ => format!("LOCK.{}", rng.choice(starts).unwrap()),
+        };
+        for _ in 0..if line.contains("ACQUIRE") { rng.u8(..4) } else { 0 } {
+            line += &format!(" {}", rng.choice(phrases).unwrap());
+        }
+        while line.contains('?') {
+            line = line.replacen('?', rng.choice(numbers).unwrap(), 1);
+        }
+        line.replace('#', &format!("{} t{}", rng.choice(["k", "j"]).unwrap(), rng.u8(..4)))
+    }));
     let (mut replies, mut r) = (Vec::new(), replica.conn());
     for batch in lines.collect::<Vec<_>>().chunks(100) {
         replies.extend(c.pipeline(batch.iter().cloned()));
         wait_until("the replica has the same data", || c.run("DEBUG DIGEST") == r.run("DEBUG DIGEST"));
     }
     assert!(replies.iter().filter(|reply| matches!(reply, Value::Int(fence) if *fence > 1 << 40)).count() > 300);
+    assert!(replies.iter().any(|reply| text(reply).starts_with("DEADLOCK")));
     assert!(!replies.iter().any(|reply| text(reply).contains("internal error")));
 }

@@ -1,6 +1,6 @@
 use crate::support::*;
 
-fn rewrite_aof(c: &mut Conn) {
+pub fn rewrite_aof(c: &mut Conn) {
     c.run("BGREWRITEAOF");
     wait_until("the rewrite is over", || {
         c.info("aof_rewrite_in_progress") == "0" && c.info("aof_rewrite_scheduled") == "0"
