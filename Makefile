@@ -41,7 +41,8 @@ demo: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
 
 test: server build
-	@scripts/need cli python node
+	@scripts/need cli python node monitoring
+	@scripts/old-module >/dev/null
 	$(WITH_MODULE) cargo test --workspace --locked --no-fail-fast
 	$(WITH_MODULE) "$(TARGET)/debug/examples/flash_sale"
 
@@ -78,7 +79,7 @@ lint:
 	@scripts/need build clippy shellcheck python node
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run .ci/test-package scripts/need scripts/server scripts/test-fresh scripts/*.sh \
+	shellcheck .ci/run .ci/test-package scripts/need scripts/old-module scripts/server scripts/test-fresh scripts/*.sh \
 		docs/examples/*.sh tests/adoption/drivers/*.sh
 	target/python/bin/ruff check --no-cache docs scripts tests
 	target/python/bin/ruff format --no-cache --check docs/examples scripts tests/adoption

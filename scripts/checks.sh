@@ -47,6 +47,8 @@ choose() {
     path=$(first_that "${@:2}") && link "$path" "$1"
 }
 
+runs() { "$1" --version &>/dev/null; }
+
 is_sound_server() { is_at_least 7.0.12 "$1"; }
 
 # 6.2 brought -e.

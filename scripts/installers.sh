@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# For scripts/need: each way to install. Only apt_install writes outside target/.
+# For scripts/need: each way to install. Only apt writes outside target/.
 # Each says so first, and prints only to stderr.
 
 apt_install() {
@@ -15,6 +15,22 @@ apt_install() {
     "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "$@" >/dev/null ||
         fail "apt-get could not install $*: see its message above"
 }
+
+# apt_unpack DIRECTORY PACKAGE, for a package whose installation would start a service.
+apt_unpack() (
+    have apt-get || fail "Please put the programs of this Debian package on the PATH: $2"
+    echo "Installing into ${1#"${root:?}"/}: $2, unpacked from Debian's package" >&2
+    work=$(mktemp -d)
+    trap 'rm -r "$work"' EXIT
+    cd "$work" || exit
+    if ! apt-get download -qq "$2" 2>/dev/null; then
+        # The package lists are missing or old.
+        if ((EUID == 0)); then apt-get update -qq >&2 || true; else sudo apt-get update -qq >&2 || true; fi
+        apt-get download -qq "$2" >&2 || fail "apt-get could not download $2: see its message above"
+    fi
+    mkdir -p "$1"
+    dpkg-deb --extract ./*.deb "$1"
+)
 
 # pip_install VENV REQUIREMENTS installs again when the list has changed, or the venv's Python has gone.
 pip_install() {

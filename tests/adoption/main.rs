@@ -3,6 +3,7 @@
 mod clients;
 mod demos;
 mod migrating;
+mod monitoring;
 mod operations;
 mod prerequisites;
 mod recipes;

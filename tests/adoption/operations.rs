@@ -49,6 +49,21 @@ fn the_list_has_every_lock_among_many_other_keys() {
 }
 
 #[test]
+fn the_steps_for_a_stuck_lock_name_it_and_its_holder_and_free_it() {
+    let server = Server::start();
+    server.conn().int("LOCK.ACQUIRE stock:42 alice 600000");
+    let mut waiter = server.blocked("LOCK.ACQUIRE stock:42 bob 600000 BLOCK 0");
+    let steps = blocks("operations.md", "A lock is stuck or hot", "sh");
+    let expected = ["lock_waiters:1", "key stock:42 waiters 1", "holders token alice", "1"];
+    assert_eq!(steps.len(), expected.len());
+    for (step, words) in steps.iter().zip(expected) {
+        let (code, lines) = Caller::start(&mut shell(step, server.port)).finish();
+        assert!(code == 0 && lines.join(" ").contains(words), "{step} gave {lines:?}");
+    }
+    waiter.read_int();
+}
+
+#[test]
 fn after_the_steps_to_remove_it_the_server_starts_without_the_module() {
     let server = crowded_server();
     let mut conn = server.conn();

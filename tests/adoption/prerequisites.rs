@@ -278,3 +278,31 @@ fn an_old_node_gives_way_to_one_under_target() {
     machine.assert_chose("node", "target/tools/nodejs/bin/node");
     assert_eq!(machine.installed(), "pip 3.11.2\nnodejs=22\nnodejs=22\nnpm on v22.22.3\n");
 }
+
+#[test]
+fn the_monitoring_programs_are_unpacked_and_never_installed() {
+    let machine = Machine::new();
+    machine.is_told("monitoring", "on the PATH: prometheus-redis-exporter");
+    // As on a new system, nothing can be downloaded before the first update.
+    let root = machine.dir.path().display();
+    machine.script(
+        "bin/apt-get",
+        &format!(r#"echo "$1" >>'{root}/installed'; [[ $1 == update ]] && : >'{root}/lists'; [[ -e '{root}/lists' ]]"#),
+    );
+    machine.script("bin/dpkg-deb", &format!(r#"mkdir -p "$3/usr/bin" && cp '{root}'/archive/* "$3/usr/bin""#));
+    machine.program("archive/prometheus-redis-exporter", "1.45.0");
+    machine.is_told("monitoring", "promtool does not run");
+    assert_eq!(machine.installed(), "download\nupdate\ndownload\ndownload\n");
+
+    machine.program("first/promtool", "3.0.0");
+    machine.has("monitoring");
+    machine.assert_chose("redis_exporter", "target/tools/monitoring/usr/bin/prometheus-redis-exporter");
+    assert_eq!(machine.installed().lines().count(), 4);
+}
+
+#[test]
+fn a_clone_without_the_old_modules_commit_gets_its_cure() {
+    let machine = Machine::new();
+    ["git", "uname"].iter().for_each(|tool| symlink(real(tool), machine.path("bin").join(tool)).unwrap());
+    assert!(machine.run("old-module", &[]).unwrap_err().contains("git fetch --unshallow"));
+}

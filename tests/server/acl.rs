@@ -19,9 +19,13 @@ fn the_documented_rule_allows_locks_and_nothing_else() {
         assert!(matches!(reply, Value::Int(_) | Value::Okay), "{line} gave {}", text(&reply));
     }
     assert_eq!(info(&mut c, "lock:1").mode, "free");
+    for line in ["LOCK.TOP", "SUBSCRIBE other", "PUBLISH __lock__:n a"] {
+        c.fails(line, "NOPERM", "");
+    }
     for line in ["LOCK.ACQUIRE other a 1000", "LOCK.INFO other", "DEL lock:1", "SET lock:1 x", "FLUSHALL"] {
         c.fails(line, "NOPERM", "");
     }
+    c.expect("SUBSCRIBE __lock__:n", "[subscribe, __lock__:n, 1]");
 }
 
 #[test]
