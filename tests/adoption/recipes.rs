@@ -47,6 +47,18 @@ fn a_job_runs_once_per_minute() {
 }
 
 #[test]
+fn a_cron_job_neither_overlaps_nor_runs_again_at_once() {
+    let server = Server::start();
+    let host = || recipe(&server, "A cron job that never overlaps", "run_job() { pause running; }");
+    let mut first = host();
+    assert_eq!(first.read(), "running");
+    assert_eq!(host().finish(), (0, vec![]));
+    resume_to_success(first);
+    assert_eq!(host().finish(), (0, vec![]));
+    assert!((1..=30_000).contains(&server.conn().int("PTTL job")));
+}
+
+#[test]
 fn a_deposed_leader_stops_and_the_next_has_a_higher_fence() {
     let server = Server::start();
     let mut conn = server.conn();
@@ -123,6 +135,21 @@ fn a_transfer_does_not_start_if_it_lost_one_lock_while_waiting_for_the_other() {
     conn.expect("LOCK.RELEASE account:b rival", "0");
     assert_eq!(transfer.finish(), (1, vec![]));
     conn.expect("DBSIZE", "0");
+}
+
+#[test]
+fn a_transfer_that_would_deadlock_with_unsorted_code_gives_way() {
+    let server = Server::start();
+    let mut conn = server.conn();
+    conn.int("LOCK.ACQUIRE account:a earlier 300000");
+    conn.int("LOCK.ACQUIRE account:b rival 300000");
+    let transfer = recipe(&server, "Two locks", "from=a to=b\ntransfer() { echo ran; }");
+    wait_for_waiters(&mut conn, "account:a", 1);
+    let mut rival = server.blocked("LOCK.ACQUIRE account:a rival 300000 BLOCK 0 HOLDING rival");
+    conn.expect("LOCK.RELEASE account:a earlier", "0");
+    rival.read_int();
+    assert_eq!(transfer.finish(), (1, vec![]));
+    assert_eq!(conn.info_int("lock_deadlocks_total"), 1);
 }
 
 #[test]

@@ -7,15 +7,16 @@ use lock_harness::{Server, project_root};
 use crate::support::{Caller, FREE, NOISY_CLI, calls, recipe_script, shell, wait_for_waiters};
 
 /// A recipe's heading, the lock that it takes last, and whether it waits for that.
-const RECIPES: [(&str, &str, bool); 5] = [
+const RECIPES: [(&str, &str, bool); 6] = [
     ("One order per user", "order:user:7", false),
     ("Leader election", "leader", true),
     ("Two locks", "account:b", true),
     ("A concurrency limit", "exports", true),
-    (CRON, "job:10", false),
+    (CRON[0], "job:10", false),
+    (CRON[1], "job", false),
 ];
-/// It never frees its lock.
-const CRON: &str = "Once per minute across hosts";
+/// They leave their lock closed.
+const CRON: [&str; 2] = ["Once per minute across hosts", "A cron job that never overlaps"];
 const EXAMPLE: (&str, &str, bool) = ("locks.sh", "report", true);
 
 const INPUTS: &str = "user=7 from=a to=b
@@ -34,7 +35,7 @@ lock_release";
 const CHILD: &str = "bash -c 'echo working; while read -r; do sleep 0.1; echo still; done' >&3 <&4";
 
 fn scripts_that_free_their_lock() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
-    RECIPES.into_iter().chain([EXAMPLE]).filter(|script| script.0 != CRON)
+    RECIPES.into_iter().chain([EXAMPLE]).filter(|script| !CRON.contains(&script.0))
 }
 
 fn start(server: &Server, name: &str, work: &str) -> Caller {
@@ -72,7 +73,7 @@ fn none_takes_a_warning_or_a_nil_for_a_grant() {
         }
         let (code, lines) = script.finish();
         assert!(!lines.contains(&"working".into()), "{name}");
-        assert_eq!(code, i32::from(name != CRON), "{name}");
+        assert_eq!(code, i32::from(!CRON.contains(&name)), "{name}");
     }
 }
 
