@@ -7,6 +7,7 @@ OLD_SERVERS ?= redis-server=7.0.4 redis-server=7.0.11
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 MODULE := $(TARGET)/release/libredis_lock.$(if $(filter Darwin,$(shell uname)),dylib,so)
+CLI := $(TARGET)/release/redis-lock
 WITH_MODULE := LOCK_MODULE="$(MODULE)"
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -n 1)
 PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
@@ -14,11 +15,18 @@ PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell u
 # The programs that scripts/need has chosen.
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
-.PHONY: build module-path server port run demo test test-fresh test-matrix test-package chaos bench lint portable package install
+.PHONY: all build cli module-path server port run demo test test-module test-clients test-fresh test-matrix test-package
+.PHONY: chaos bench lint portable package install
+
+all: build cli
 
 build:
 	@scripts/need build
 	cargo build --release --locked
+
+cli:
+	@scripts/need build
+	cargo build --release --locked --package redis-lock-cli
 
 module-path: build
 	@echo "$(MODULE)"
@@ -40,11 +48,18 @@ run: port server build
 demo: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
 
-test: server build
+test: test-module test-clients
+
+test-module: server build
 	@scripts/need cli python node monitoring
 	@scripts/old-module >/dev/null
-	$(WITH_MODULE) cargo test --workspace --locked --no-fail-fast
-	$(WITH_MODULE) "$(TARGET)/debug/examples/flash_sale"
+	$(WITH_MODULE) cargo test --workspace --exclude redis-lock-client --exclude redis-lock-cli --locked --no-fail-fast
+
+# CLIENT= names some of the libraries in tests/conformance/libraries.json.
+test-clients: server build
+	@scripts/need openssl
+	@scripts/old-module >/dev/null
+	$(WITH_MODULE) cargo run --quiet --locked --package lock-conformance -- --own-tests $(if $(CLIENT),--client $(CLIENT))
 
 # The options are at the top of the script.
 test-fresh:
@@ -68,7 +83,7 @@ test-package: package server
 
 chaos: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
-		$(if $(SEED),--seed $(SEED)) $(if $(SETUP),--setup $(SETUP))
+		$(if $(SEED),--seed $(SEED)) $(if $(SETUP),--setup $(SETUP)) $(if $(CLIENT),--client $(CLIENT))
 
 # 4096 clients need more files than most shells allow.
 bench: build server
@@ -78,7 +93,7 @@ bench: build server
 lint:
 	@scripts/need build clippy shellcheck python node
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	shellcheck .ci/run .ci/test-package scripts/need scripts/old-module scripts/server scripts/test-fresh scripts/*.sh \
 		docs/examples/*.sh tests/adoption/drivers/*.sh
 	target/python/bin/ruff check --no-cache docs scripts tests
@@ -89,28 +104,30 @@ lint:
 # With glibc, a build needs a C library as new as the builder's. Zig links against an older one's symbols.
 GLIBC_HOST := $(filter %-linux-gnu,$(shell rustc --print host-tuple 2>/dev/null))
 ifeq ($(GLIBC_HOST),)
-PACKAGED_MODULE := $(MODULE)
-portable: build
+PACKAGED := "$(MODULE)" "$(CLI)"
+portable: all
 else
-PACKAGED_MODULE := $(TARGET)/$(GLIBC_HOST)/release/libredis_lock.so
+PACKAGED := $(patsubst %,"$(TARGET)/$(GLIBC_HOST)/release/%",libredis_lock.so redis-lock)
 # Not from here: below its working directory, Zig gives its headers relative paths, which bindgen cannot follow.
 portable:
 	@scripts/need build zig
-	cd src && PATH="$(CURDIR)/target/tools/zig/bin:$$PATH" \
-		cargo zigbuild --release --locked --target $(GLIBC_HOST).2.28 --target-dir "$(TARGET)"
+	cd src && for package in redis-lock-module redis-lock-cli; do PATH="$(CURDIR)/target/tools/zig/bin:$$PATH" \
+		cargo zigbuild --release --locked --package $$package --target $(GLIBC_HOST).2.28 --target-dir "$(TARGET)" || exit; \
+	done
 endif
 
 package: portable
 	rm -rf "target/dist/$(PACKAGE)"
 	mkdir -p "target/dist/$(PACKAGE)"
-	cp -R "$(PACKAGED_MODULE)" redis.conf README.md docs "target/dist/$(PACKAGE)/"
+	cp -R $(PACKAGED) redis.conf README.md docs "target/dist/$(PACKAGE)/"
 	tar -C target/dist --exclude __pycache__ -czf "target/dist/$(PACKAGE).tar.gz" "$(PACKAGE)"
 	rm -r "target/dist/$(PACKAGE)"
 	cd target/dist && sha256sum "$(PACKAGE).tar.gz" >"$(PACKAGE).tar.gz.sha256"
 
 # Under sudo there is usually no cargo, so it installs what `make` has built. Debian's service may load code only from
 # /usr/lib. `install` replaces the file rather than writing into one that a running server has mapped.
-install: $(if $(and $(SUDO_USER),$(wildcard $(MODULE))),,build)
-	install -d "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module"
+install: $(if $(and $(SUDO_USER),$(wildcard $(MODULE)),$(wildcard $(CLI))),,all)
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module"
 	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/"
+	install -m 755 "$(CLI)" "$(DESTDIR)$(PREFIX)/bin/"
 	cp -R redis.conf README.md docs "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module/"

@@ -1,4 +1,4 @@
-//! What every shell script that we show must do, be it a recipe or built on locks.sh.
+//! What every script of redis-cli calls that we show must do, be it a recipe or built on locks.sh.
 
 use std::fs;
 
@@ -7,23 +7,10 @@ use lock_harness::{Server, project_root};
 use crate::support::{Caller, FREE, NOISY_CLI, calls, recipe_script, shell, wait_for_waiters};
 
 /// A recipe's heading, the lock that it takes last, and whether it waits for that.
-const RECIPES: [(&str, &str, bool); 6] = [
-    ("One order per user", "order:user:7", false),
-    ("Leader election", "leader", true),
-    ("Two locks", "account:b", true),
-    ("A concurrency limit", "exports", true),
-    (CRON[0], "job:10", false),
-    (CRON[1], "job", false),
-];
-/// They leave their lock closed.
-const CRON: [&str; 2] = ["Once per minute across hosts", "A cron job that never overlaps"];
+const RECIPES: [(&str, &str, bool); 1] = [("With redis-cli alone", "order:user:7", false)];
 const EXAMPLE: (&str, &str, bool) = ("locks.sh", "report", true);
 
-const INPUTS: &str = "user=7 from=a to=b
-date() { echo 600; }
-has_order() { false; }
-lead_one_step() { work || exit; }
-create_order() { work; }; run_job() { work; }; transfer() { work; }; export_report() { work; }";
+const INPUTS: &str = "user=7; has_order() { false; }; create_order() { work; }";
 
 const ON_THE_EXAMPLE: &str = "source docs/examples/locks.sh
 trap lock_cancel EXIT
@@ -34,8 +21,8 @@ lock_release";
 /// Another process, which says on descriptor 3 that it works, and answers each line until its input ends.
 const CHILD: &str = "bash -c 'echo working; while read -r; do sleep 0.1; echo still; done' >&3 <&4";
 
-fn scripts_that_free_their_lock() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
-    RECIPES.into_iter().chain([EXAMPLE]).filter(|script| !CRON.contains(&script.0))
+fn scripts() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
+    RECIPES.into_iter().chain([EXAMPLE])
 }
 
 fn start(server: &Server, name: &str, work: &str) -> Caller {
@@ -59,7 +46,7 @@ fn every_recipe_that_is_a_script_is_tested_here() {
 fn none_takes_a_warning_or_a_nil_for_a_grant() {
     let server = Server::start();
     let mut conn = server.conn();
-    for (name, key, waits) in RECIPES.into_iter().chain([EXAMPLE]) {
+    for (name, key, waits) in scripts() {
         conn.int(&format!("LOCK.ACQUIRE {key} rival 300000"));
         let mut monitor = server.conn();
         monitor.ok("MONITOR");
@@ -73,7 +60,7 @@ fn none_takes_a_warning_or_a_nil_for_a_grant() {
         }
         let (code, lines) = script.finish();
         assert!(!lines.contains(&"working".into()), "{name}");
-        assert_eq!(code, i32::from(!CRON.contains(&name)), "{name}");
+        assert_eq!(code, 1, "{name}");
     }
 }
 
@@ -81,7 +68,7 @@ fn none_takes_a_warning_or_a_nil_for_a_grant() {
 fn a_signal_frees_the_lock_only_once_the_child_has_ended() {
     let ways = [CHILD.into(), format!("output=$({CHILD})"), format!("{CHILD} | cat"), format!("{CHILD} & wait $!")];
     std::thread::scope(|scope| {
-        for (name, key, _) in scripts_that_free_their_lock() {
+        for (name, key, _) in scripts() {
             let ways = &ways;
             scope.spawn(move || {
                 let server = Server::start();
@@ -109,7 +96,7 @@ fn a_signal_frees_the_lock_only_once_the_child_has_ended() {
 fn a_signal_ends_a_wait_at_once() {
     let server = Server::start();
     let mut conn = server.conn();
-    for (name, key, _) in scripts_that_free_their_lock().filter(|script| script.2) {
+    for (name, key, _) in scripts().filter(|script| script.2) {
         conn.int(&format!("LOCK.ACQUIRE {key} rival 300000"));
         let script = start(&server, name, "echo working");
         wait_for_waiters(&mut conn, key, 1);
@@ -124,7 +111,7 @@ fn a_signal_ends_a_wait_at_once() {
 #[test]
 fn a_loss_fails_the_script_but_never_hides_the_status_of_the_work() {
     let server = Server::start();
-    for (name, key, _) in scripts_that_free_their_lock() {
+    for (name, key, _) in scripts() {
         let lose = format!("redis-cli -p 6400 DEL {key} >/dev/null");
         assert_eq!(start(&server, name, &format!("{lose}; return 42")).finish(), (42, vec![]), "{name}");
         assert_ne!(start(&server, name, &lose).finish().0, 0, "{name}");
@@ -134,7 +121,7 @@ fn a_loss_fails_the_script_but_never_hides_the_status_of_the_work() {
 #[test]
 fn a_script_that_logs_through_another_process_still_ends() {
     let server = Server::start();
-    for (name, ..) in scripts_that_free_their_lock() {
+    for (name, ..) in scripts() {
         assert_eq!(start(&server, name, "exec > >(cat); return 42").finish().0, 42, "{name}");
         server.conn().expect("DBSIZE", "0");
     }

@@ -59,9 +59,8 @@ pub fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
     found
 }
 
-/// A recipe, after the lines that each one starts with.
 pub fn recipe_script(heading: &str) -> String {
-    ["Recipes", heading].map(|heading| blocks("recipes.md", heading, "sh").concat()).concat()
+    blocks("recipes.md", heading, "sh").concat()
 }
 
 /// A running program that is talked to in lines.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::history::{Event, Mode, Step, Time};
+use crate::history::{Event, Mode, SECOND_LOCK, Step, Time};
 
 /// From a grant until the holder let go, or stopped counting on its lease.
 #[derive(Clone, Debug)]
@@ -24,6 +24,10 @@ pub struct Findings {
     pub shared_holds: usize,
     pub writes: usize,
     pub depth_checks: usize,
+    pub permits: usize,
+    pub notices: usize,
+    pub minimum_holds: usize,
+    pub deadlocks: usize,
 }
 
 /// `keeps_every_write` adds the checks that a lossy failover may fail: depth, and the counters.
@@ -42,6 +46,13 @@ pub fn check(events: &[Event], killed: &HashSet<u32>, keeps_every_write: bool) -
         match (step, held) {
             (Step::Asked { key, mode }, _) => _ = asked.insert(actor, (event, key.as_str(), *mode)),
             (Step::Refused(_), _) => _ = asked.remove(&actor),
+            (Step::Deadlocked, _) => {
+                findings.deadlocks += 1;
+                asked.remove(&actor);
+                // Only a second lock can close a cycle.
+                findings.violations.extend((actor.1 < SECOND_LOCK).then(|| format!("false deadlock: {event:?}")));
+            }
+            (Step::Notified, _) => findings.notices += 1,
             (Step::Granted { fence }, _) => {
                 let (ask, key, mode) = asked.remove(&actor).expect("a grant follows a request");
                 let of_key = holds.entry(key).or_default();
@@ -57,9 +68,14 @@ pub fn check(events: &[Event], killed: &HashSet<u32>, keeps_every_write: bool) -
                 });
                 findings.holds += 1;
                 findings.shared_holds += usize::from(mode != Mode::Exclusive);
+                findings.permits += usize::from(matches!(mode, Mode::Permits { .. }));
             }
             (Step::ValidUntil(until), Some((_, hold))) => hold.until = hold.until.max(*until),
             (Step::Leaving, Some((_, hold))) => hold.until = hold.until.min(at),
+            (Step::ClosedUntil(until), Some((_, hold))) => {
+                findings.minimum_holds += usize::from(*until > at);
+                hold.until = hold.until.max(*until);
+            }
             (Step::Downgrading, Some((key, hold))) => {
                 let shared = Hold { mode: Mode::Shared, from: at, is_downgraded: true, ..hold.clone() };
                 hold.until = hold.until.min(at);
@@ -98,16 +114,26 @@ fn overlaps(holds: &[Hold]) -> Vec<Vec<&Hold>> {
     for hold in holds.iter().filter(|hold| hold.from < hold.until) {
         open.retain(|other| other.until > hold.from);
         open.push(hold);
-        let capacity = match hold.mode {
-            Mode::Exclusive => 1,
-            Mode::Shared => usize::MAX,
-            Mode::Limited(limit) => limit,
-        };
-        if open.len() > capacity || open.iter().any(|other| other.mode != hold.mode) {
+        if !can_coexist(&open) {
             found.push(open.clone());
         }
     }
     found
+}
+
+/// The last to be granted, which has the highest fence, found all the others there.
+fn can_coexist(holds: &[&Hold]) -> bool {
+    let last = holds.iter().max_by_key(|hold| hold.fence).expect("there is a hold").mode;
+    let are_alike = holds.iter().all(|hold| hold.mode == last);
+    match last {
+        Mode::Exclusive => holds.len() == 1,
+        Mode::Shared => are_alike,
+        Mode::Limited(limit) => are_alike && holds.len() <= limit,
+        Mode::Permits { of, .. } => {
+            let weight = |hold: &&Hold| if let Mode::Permits { weight, .. } = hold.mode { Some(weight) } else { None };
+            holds.iter().map(weight).sum::<Option<u32>>().is_some_and(|total| total <= of)
+        }
+    }
 }
 
 /// A hold's fence is above that of every hold granted before it was asked for, and of every earlier hold that it
@@ -168,6 +194,27 @@ mod tests {
         assert_eq!(verdict([then(at(1, writer), 2, Step::Leaving), at(3, writer)]), "clean");
         assert_eq!(verdict([then(at(1, writer), 2, Step::Downgrading), at(3, reader)]), "clean");
         assert_eq!(verdict([then(at(1, writer), 2, Step::Downgrading), at(3, writer)]), "two holders of k");
+    }
+
+    #[test]
+    fn permits_are_weighed_against_the_latest_callers_limit() {
+        let at = |actor: u32, mode| hold(actor, mode, actor.into(), [0, actor.into(), 100]);
+        let permits = |actor, weight, of| at(actor, Mode::Permits { weight, of });
+        assert_eq!(verdict([permits(1, 3, 4), permits(2, 1, 4)]), "clean");
+        assert_eq!(verdict([permits(1, 3, 4), permits(2, 2, 4)]), "two holders of k");
+        assert_eq!(verdict([permits(1, 3, 4), permits(2, 2, 5)]), "clean");
+        assert_eq!(verdict([permits(1, 3, 5), permits(2, 2, 4)]), "two holders of k");
+        assert_eq!(verdict([at(1, Mode::Shared), permits(2, 1, 4)]), "two holders of k");
+        assert_eq!(verdict([permits(1, 1, 4), at(2, Mode::Shared)]), "two holders of k");
+    }
+
+    #[test]
+    fn a_minimum_hold_excludes_and_only_a_second_lock_deadlocks() {
+        let released = then(hold(1, Mode::Exclusive, 1, [0, 1, 100]), 2, Step::Leaving);
+        let closed = then(released, 3, Step::ClosedUntil(10));
+        assert_eq!(verdict([closed.clone(), hold(2, Mode::Exclusive, 2, [0, 9, 20])]), "two holders of k");
+        assert_eq!(verdict([closed.clone(), hold(2, Mode::Exclusive, 2, [0, 10, 20])]), "clean");
+        assert_eq!(verdict([then(closed[..1].to_vec(), 1, Step::Deadlocked)]), "false deadlock");
     }
 
     #[test]

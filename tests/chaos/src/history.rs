@@ -7,11 +7,15 @@ use serde::{Deserialize, Serialize};
 /// Microseconds on the machine's monotonic clock, which all processes share.
 pub type Time = u64;
 
+/// Added to a thread's number for the lock that it takes while it holds another.
+pub const SECOND_LOCK: u32 = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mode {
     Exclusive,
     Shared,
     Limited(usize),
+    Permits { weight: u32, of: u32 },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +34,10 @@ pub enum Step {
     },
     /// Nil or an error.
     Refused(String),
+    /// The call would have closed a cycle.
+    Deadlocked,
+    /// The server published the token of a waiter that had no call blocked.
+    Notified,
     /// Redlock has no fence.
     Granted {
         fence: Option<u64>,
@@ -40,6 +48,8 @@ pub enum Step {
     Exposed,
     Downgrading,
     Leaving,
+    /// It was released with MINHOLD, and so keeps others out until then.
+    ClosedUntil(Time),
     Depth {
         expected: u32,
         seen: u32,

@@ -1,16 +1,21 @@
 //! Runs clients under faults, records what each believed and when, and checks the histories.
 
+mod actor;
 mod check;
 mod history;
+mod library_user;
 mod nemesis;
+mod raw_user;
 mod run;
 mod setup;
+mod side;
 mod worker;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use lock_conformance::{Face, Library};
 
 use run::Plan;
 use setup::Setup;
@@ -26,6 +31,9 @@ struct Arguments {
     /// Run this set-up alone.
     #[arg(long)]
     setup: Option<Setup>,
+    /// Only these libraries of tests/conformance/libraries.json.
+    #[arg(long, value_delimiter = ',')]
+    client: Vec<String>,
     /// Sabotage the run, to show that the checks can fail.
     #[arg(long)]
     plant: Option<Plant>,
@@ -39,6 +47,12 @@ pub enum Plant {
     LostLocks,
     /// Counters are written without LOCK.CALL.
     UnguardedWrites,
+    /// Every request for permits asks for just one.
+    LightPermits,
+    /// MINHOLD is left out.
+    NoMinimumHold,
+    /// A second lock is taken by another owner, so HOLDING is left out.
+    NoHolding,
 }
 
 #[derive(Subcommand)]
@@ -48,22 +62,36 @@ enum Internal {
 }
 
 fn main() -> ExitCode {
-    let Arguments { duration, seed, setup, plant, internal } = Arguments::parse();
+    let Arguments { duration, seed, setup, client, plant, internal } = Arguments::parse();
     if let Some(Internal::Worker(worker)) = internal {
         worker.run();
         return ExitCode::SUCCESS;
     }
+    let faces = match build(&client) {
+        Ok(faces) => faces,
+        Err(error) => {
+            eprintln!("{error}");
+            return ExitCode::FAILURE;
+        }
+    };
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let setups = setup.map_or(Setup::value_variants().to_vec(), |setup| vec![setup]);
     let each = Duration::from_secs(duration) / setups.len() as u32;
     println!("seed {seed}, {each:.0?} per set-up");
-    let failed = setups.into_iter().filter(|setup| !Plan { setup: *setup, duration: each, seed, plant }.run()).count();
+    let failed = setups
+        .into_iter()
+        .filter(|setup| !Plan { setup: *setup, duration: each, seed, plant, faces: &faces }.run())
+        .count();
     if failed > 0 {
         println!("FAILED with seed {seed}");
         return ExitCode::FAILURE;
     }
     println!("clean");
     ExitCode::SUCCESS
+}
+
+fn build(names: &[String]) -> Result<Vec<Face>, String> {
+    Ok(Library::select(names)?.iter().map(Library::build).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 /// A value as the command line spells it.

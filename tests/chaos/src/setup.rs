@@ -9,6 +9,8 @@ use crate::nemesis::Fault;
 pub const LEASE: Duration = Duration::from_millis(600);
 /// In different slots.
 pub const KEYS: [&str; 3] = ["a", "b", "c"];
+/// Taken together, in either order. They share a slot, since a deadlock is only seen within one primary.
+pub const PAIR: [&str; 2] = ["{a}x", "{a}y"];
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Setup {
@@ -75,11 +77,12 @@ impl Setup {
 }
 
 impl Topology {
-    pub fn urls(&self) -> Vec<String> {
+    /// What a client is configured with.
+    pub fn ports(&self) -> Vec<u16> {
         match self {
-            Self::Independent(nodes) => nodes.iter().map(|(_, proxy)| proxy.url()).collect(),
-            Self::Sentinels(sentinels) => sentinels.urls(),
-            Self::Cluster(cluster) => cluster.urls(),
+            Self::Independent(nodes) => nodes.iter().map(|(_, proxy)| proxy.port).collect(),
+            Self::Sentinels(sentinels) => sentinels.sentinels.iter().map(|sentinel| sentinel.port).collect(),
+            Self::Cluster(cluster) => cluster.nodes.iter().map(|node| node.port).collect(),
         }
     }
 

@@ -80,7 +80,7 @@ fn a_paused_holder_loses_an_update_unless_its_fence_is_checked() {
 fn planted(plant: &str, finding: &str) {
     // Whether a plant does harm in a run this short is up to the scheduler, so seeds are tried in turn.
     let is_caught = (1..=12).any(|seed| {
-        let arguments = format!("--setup single --duration 1 --seed {seed} --plant {plant}");
+        let arguments = format!("--client rust --setup single --duration 1 --seed {seed} --plant {plant}");
         let output = Command::new(env!("CARGO_BIN_EXE_lock-chaos")).args(arguments.split(' ')).output().unwrap();
         let report = String::from_utf8(output.stdout).unwrap();
         !output.status.success() && report.contains(finding) && report.contains(&format!("FAILED with seed {seed}"))
@@ -96,4 +96,19 @@ fn chaos_catches_a_server_that_loses_locks() {
 #[test]
 fn chaos_catches_writes_that_are_not_guarded() {
     planted("unguarded-writes", "lost update on");
+}
+
+#[test]
+fn chaos_catches_permits_that_weigh_too_little() {
+    planted("light-permits", "two holders of");
+}
+
+#[test]
+fn chaos_catches_a_lock_that_opens_before_its_minimum_hold() {
+    planted("no-minimum-hold", "two holders of");
+}
+
+#[test]
+fn chaos_catches_a_deadlock_that_hangs() {
+    planted("no-holding", "never answered");
 }

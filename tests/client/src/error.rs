@@ -1,9 +1,13 @@
+use std::error::Error as StdError;
+use std::io;
+use std::sync::Arc;
+
 use redis::{ErrorKind, RedisError};
 
 /// The result of a lock operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a lock operation failed. Somebody else having the lock is not an error.
+/// Why a lock operation failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -39,6 +43,21 @@ pub enum Error {
     /// Any other error from the server or the `redis` crate.
     #[error(transparent)]
     Redis(RedisError),
+    /// The wait ended, and somebody else has the lock or waits for it. The `try_` methods give `None` instead.
+    #[error("the lock is busy")]
+    Busy,
+    /// The owner's turn could never come, because of what it holds. Release that, and start again.
+    #[error("deadlock: {0}")]
+    Deadlock(String),
+    /// The server's module lacks permits or minimum holds.
+    #[error("the server's lock module is too old: {0}")]
+    ModuleTooOld(String),
+    /// The terms make no sense, such as a lease of zero.
+    #[error("{0}")]
+    Invalid(String),
+    /// The client was closed.
+    #[error("the client is closed")]
+    Closed,
 }
 
 const PASSING: [&str; 10] =
@@ -53,15 +72,33 @@ impl From<RedisError> for Error {
             Some("NOTHELD") => Self::Lost,
             Some("WRONGTYPE") => Self::WrongType,
             Some("LOCKLIMIT") => Self::Limit(detail.to_owned()),
+            Some("DEADLOCK") => Self::Deadlock(detail.to_owned()),
             Some("ERR") if detail.starts_with("unknown command") => Self::ModuleMissing,
+            Some("ERR") if detail.starts_with("max number of clients") => Self::Unavailable(error),
             Some(code) if PASSING.contains(&code) => Self::Unavailable(error),
-            None if error.is_io_error() || has_no_server => Self::Unavailable(error),
+            None if (error.is_io_error() && !is_tls_refusal(&error)) || has_no_server => Self::Unavailable(error),
             _ => Self::Redis(error),
         }
     }
 }
 
+/// rustls reports a bad certificate as invalid data, and trying again would not help.
+fn is_tls_refusal(error: &RedisError) -> bool {
+    let cause = error.source().and_then(|source| source.downcast_ref::<Arc<dyn StdError + Send + Sync>>());
+    cause.and_then(|cause| cause.downcast_ref::<io::Error>()).is_some_and(|io| io.kind() == io::ErrorKind::InvalidData)
+}
+
 impl Error {
+    /// For an error of a lock command itself, whose options this client chose.
+    pub(crate) fn or_too_old(self) -> Self {
+        match &self {
+            Self::Redis(error) if error.detail().is_some_and(|detail| detail.starts_with("unknown option")) => {
+                Self::ModuleTooOld(error.detail().unwrap_or_default().to_owned())
+            }
+            _ => self,
+        }
+    }
+
     /// The server is there, and asks to be tried again.
     pub(crate) fn is_try_again(&self) -> bool {
         matches!(self, Self::Unavailable(error) if error.code() == Some("TRYAGAIN"))

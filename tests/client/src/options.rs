@@ -14,6 +14,13 @@ impl Lease {
         let (Self::Renewed(duration) | Self::Fixed(duration)) = self;
         duration
     }
+
+    pub(crate) fn at_most(self, limit: Duration) -> Self {
+        match self {
+            Self::Renewed(duration) => Self::Renewed(duration.min(limit)),
+            Self::Fixed(duration) => Self::Fixed(duration.min(limit)),
+        }
+    }
 }
 
 /// A client's settings. Start from `Options::default()`.
@@ -23,6 +30,8 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) retry_for: Duration,
     pub(crate) replicas: u32,
+    pub(crate) connections: usize,
+    pub(crate) is_bounded: Option<bool>,
 }
 
 impl Default for Options {
@@ -32,6 +41,8 @@ impl Default for Options {
             timeout: Duration::from_secs(2),
             retry_for: Duration::from_secs(10),
             replicas: 0,
+            connections: 20,
+            is_bounded: None,
         }
     }
 }
@@ -47,7 +58,7 @@ impl Options {
         Self { timeout: timeout.max(Duration::from_millis(1)), ..self }
     }
 
-    /// How long a call is resent while the server is unavailable. The default is 10 s.
+    /// How long a call is resent while the server is unavailable, where waits are not bounded. The default is 10 s.
     pub fn retry_for(self, retry_for: Duration) -> Self {
         Self { retry_for, ..self }
     }
@@ -55,6 +66,20 @@ impl Options {
     /// Counts a grant or a renewal only once this many replicas have acknowledged it (WAIT). The default is 0.
     pub fn replicas(self, replicas: u32) -> Self {
         Self { replicas, ..self }
+    }
+
+    /// The most connections to each node, however many wait. The default is 20, and the least is 2.
+    pub fn connections(self, connections: usize) -> Self {
+        Self { connections: connections.max(2), ..self }
+    }
+
+    /// Whether a wait ends within its limit plus one `timeout`, and any other call within one `timeout`, whatever the
+    /// server does. Calls are then resent until that time, not for `retry_for`, and a wait with no limit has none.
+    ///
+    /// Unless it is set, this is on for the methods that take [`Terms`](crate::Terms) and for their guards, and off for
+    /// [`Lock`](crate::Lock) and [`Redlock`](crate::Redlock).
+    pub fn bounded_waits(self, is_bounded: bool) -> Self {
+        Self { is_bounded: Some(is_bounded), ..self }
     }
 }
 

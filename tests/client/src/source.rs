@@ -16,7 +16,7 @@ pub trait Link: ConnectionLike + Send {
     /// Limits each later read and write.
     fn set_timeout(&mut self, timeout: Duration) -> RedisResult<()>;
 
-    /// The plain connection inside, if the client may use it directly. Only then can it pipeline its calls.
+    /// The plain connection inside, if the client may use it directly. Only then can it pipeline and subscribe.
     fn as_connection(&mut self) -> Option<&mut Connection> {
         None
     }

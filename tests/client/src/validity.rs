@@ -12,11 +12,18 @@ pub struct Validity(Arc<Shared>);
 struct Shared {
     until: Mutex<Instant>,
     ended: Condvar,
+    #[cfg(feature = "tokio")]
+    ended_for_tasks: tokio::sync::Notify,
 }
 
 impl Validity {
     pub(crate) fn new(sent_at: Instant, lease: Duration) -> Self {
-        Self(Arc::new(Shared { until: Mutex::new(safe_end(sent_at, lease)), ended: Condvar::new() }))
+        Self(Arc::new(Shared {
+            until: Mutex::new(safe_end(sent_at, lease)),
+            ended: Condvar::new(),
+            #[cfg(feature = "tokio")]
+            ended_for_tasks: tokio::sync::Notify::new(),
+        }))
     }
 
     /// False once the hold is lost or released, or its lease may be about to end.
@@ -43,6 +50,22 @@ impl Validity {
         }
     }
 
+    /// The signal of loss for a task: ready once the hold is no longer valid. Race the work against it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Safe: it changes nothing.
+    #[cfg(feature = "tokio")]
+    pub async fn ended(&self) {
+        loop {
+            let (notified, remaining) = (self.0.ended_for_tasks.notified(), self.remaining());
+            if remaining.is_zero() {
+                return;
+            }
+            let _ = tokio::time::timeout(remaining, notified).await;
+        }
+    }
+
     /// Counts a renewal, unless it comes too late. Returns whether the hold is valid.
     pub(crate) fn extend(&self, sent_at: Instant, lease: Duration) -> bool {
         let mut until = self.until();
@@ -57,6 +80,8 @@ impl Validity {
         let mut until = self.until();
         *until = Instant::now().min(*until);
         self.0.ended.notify_all();
+        #[cfg(feature = "tokio")]
+        self.0.ended_for_tasks.notify_waiters();
     }
 
     fn until(&self) -> MutexGuard<'_, Instant> {

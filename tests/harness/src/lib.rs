@@ -8,17 +8,19 @@ mod process;
 mod proxy;
 mod sentinel;
 mod server;
+mod tls;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use conn::{Conn, text};
-pub use paths::{module_path, project_root, server_binary};
+pub use paths::{module_path, old_module_path, project_root, server_binary};
 pub use process::{Process, monotonic_us};
-pub use proxy::Proxy;
+pub use proxy::{Direction, Proxy};
 pub use sentinel::Sentinels;
 pub use server::{Server, free_port};
+pub use tls::Authority;
 
 /// Generous, because it only matters when something is wrong.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,29 +1,66 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+use std::{iter, thread};
 
-/// A TCP proxy to a server on loopback, which misbehaves on request.
+use redis::{Parser, Value};
+
+use crate::text;
+
+/// A TCP proxy to a server on loopback, which misbehaves on request. It looks for words within one read, which holds
+/// whole commands and replies unless they are many kilobytes long.
 pub struct Proxy {
     pub port: u16,
     shared: Arc<Shared>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Requests,
+    Replies,
+}
+
 #[derive(Default)]
 struct Shared {
-    links: Mutex<Vec<Arc<Link>>>,
-    /// Words, each of which dooms the reply to the next request that contains it.
-    traps: Mutex<Vec<String>>,
-    dropped: AtomicUsize,
-    is_black_hole: AtomicBool,
-    is_closed: AtomicBool,
+    state: Mutex<State>,
+    resumed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    links: Vec<Arc<Link>>,
+    /// Each is sprung by the next request that contains its word.
+    traps: Vec<(String, Trap)>,
+    dropped: usize,
+    flows: [Flow; 2],
+    /// Each link that has sent something since recording began, and what.
+    recording: Option<Vec<(Arc<Link>, Vec<u8>)>>,
+    reply_delay: Duration,
+    is_black_hole: bool,
+    is_refusing: bool,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Flow {
+    is_stalled: bool,
+    /// How many links have data that a stall keeps back.
+    kept_back: usize,
+    rewrites: Arc<Vec<(String, String)>>,
+}
+
+enum Trap {
+    DropReply,
+    Stall(Direction),
 }
 
 struct Link {
     client: TcpStream,
     server: TcpStream,
     is_doomed: AtomicBool,
+    is_stalled: [AtomicBool; 2],
 }
 
 impl Link {
@@ -34,15 +71,23 @@ impl Link {
     }
 }
 
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no relay panics")
+    }
+}
+
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let proxy = Self { port: listener.local_addr().expect("an address").port(), shared: Arc::default() };
         let shared = proxy.shared.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(SeqCst)) {
+            let clients = listener.incoming().flatten().take_while(|_| !shared.state().is_closed);
+            for client in clients.filter(|_| !shared.state().is_refusing) {
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
-                    relay(&shared, Arc::new(Link { client, server, is_doomed: AtomicBool::new(false) }));
+                    let link = Link { client, server, is_doomed: false.into(), is_stalled: Default::default() };
+                    relay(&shared, Arc::new(link));
                 }
             }
         });
@@ -59,15 +104,24 @@ impl Proxy {
 
     /// The next request that contains `word` reaches the server, and the connection is cut in place of its reply.
     pub fn drop_reply_to(&self, word: &str) {
-        self.shared.traps.lock().expect("no relay panics").push(word.into());
+        self.shared.state().traps.push((word.into(), Trap::DropReply));
     }
 
     pub fn dropped_replies(&self) -> usize {
-        self.shared.dropped.load(SeqCst)
+        self.shared.state().dropped
+    }
+
+    pub fn connections(&self) -> usize {
+        self.shared.state().links.len()
     }
 
     pub fn cut_connections(&self) {
-        self.shared.links.lock().expect("no relay panics").drain(..).for_each(|link| link.cut());
+        self.shared.state().links.drain(..).for_each(|link| link.cut());
+    }
+
+    /// Closes new connections at once, and leaves the present ones alone.
+    pub fn refuse_connections(&self, is_on: bool) {
+        self.shared.state().is_refusing = is_on;
     }
 
     /// Swallows all traffic, and leaves connections open. Ending it cuts them, since their streams have gaps.
@@ -75,52 +129,137 @@ impl Proxy {
         if !is_on {
             self.cut_connections();
         }
-        self.shared.is_black_hole.store(is_on, SeqCst);
+        self.shared.state().is_black_hole = is_on;
+    }
+
+    /// Adds this to each round trip; up to twice this for a reply that is right behind another.
+    pub fn delay_replies(&self, delay: Duration) {
+        self.shared.state().reply_delay = delay;
+    }
+
+    /// Keeps all traffic in this direction back until `resume`.
+    pub fn stall(&self, direction: Direction) {
+        self.shared.state().flows[direction as usize].is_stalled = true;
+    }
+
+    /// Stalls one connection: the next to send a request that contains `word`, from that request or its reply on.
+    pub fn stall_at(&self, word: &str, direction: Direction) {
+        self.shared.state().traps.push((word.into(), Trap::Stall(direction)));
+    }
+
+    /// Whether a stall is keeping something back now.
+    pub fn keeps_back(&self, direction: Direction) -> bool {
+        self.shared.state().flows[direction as usize].kept_back > 0
+    }
+
+    /// Ends every stall in this direction.
+    pub fn resume(&self, direction: Direction) {
+        let mut state = self.shared.state();
+        state.flows[direction as usize].is_stalled = false;
+        state.links.iter().for_each(|link| link.is_stalled[direction as usize].store(false, SeqCst));
+        self.shared.resumed.notify_all();
+    }
+
+    /// From now on. The caller keeps the protocol's lengths right.
+    pub fn rewrite(&self, direction: Direction, from: &str, to: &str) {
+        Arc::make_mut(&mut self.shared.state().flows[direction as usize].rewrites).push((from.into(), to.into()));
+    }
+
+    /// Starts a new recording, at a moment when no command is half sent.
+    pub fn record(&self) {
+        self.shared.state().recording = Some(Vec::new());
+    }
+
+    /// The commands since `record`, one connection after another, as words.
+    pub fn recorded(&self) -> Vec<Vec<String>> {
+        let recording = self.shared.state().recording.clone().expect("a recording was started");
+        let mut commands = Vec::new();
+        for (_, bytes) in recording {
+            let (mut parser, mut rest) = (Parser::new(), &bytes[..]);
+            let values = iter::from_fn(|| parser.parse_value(&mut rest).ok());
+            commands.extend(values.flat_map(Value::into_sequence).map(|words| words.iter().map(text).collect()));
+        }
+        commands
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.shared.is_closed.store(true, SeqCst);
+        self.shared.state().is_closed = true;
         self.cut_connections();
+        self.shared.resumed.notify_all();
         // Wakes the listener, so that it sees the flag.
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
 }
 
 fn relay(shared: &Arc<Shared>, link: Arc<Link>) {
-    shared.links.lock().expect("no relay panics").push(link.clone());
-    for is_request in [true, false] {
+    shared.state().links.push(link.clone());
+    for direction in [Direction::Requests, Direction::Replies] {
         let (shared, link) = (shared.clone(), link.clone());
         thread::spawn(move || {
-            pump(&shared, &link, is_request);
+            pump(&shared, &link, direction);
             link.cut();
-            shared.links.lock().expect("no relay panics").retain(|other| !Arc::ptr_eq(other, &link));
+            link.is_stalled.iter().for_each(|is_stalled| is_stalled.store(false, SeqCst));
+            shared.state().links.retain(|other| !Arc::ptr_eq(other, &link));
+            shared.resumed.notify_all();
         });
     }
 }
 
-fn pump(shared: &Shared, link: &Link, is_request: bool) -> Option<()> {
+fn pump(shared: &Shared, link: &Arc<Link>, direction: Direction) -> Option<()> {
+    let (is_request, way) = (direction == Direction::Requests, direction as usize);
     let (mut from, mut to) = if is_request { (&link.client, &link.server) } else { (&link.server, &link.client) };
     to.set_nodelay(true).ok()?;
-    let (mut buffer, mut has_gap) = ([0; 16384], false);
+    let (mut buffer, mut has_gap) = (vec![0; 1 << 16], false);
     loop {
         let len = from.read(&mut buffer).ok().filter(|len| *len > 0)?;
-        if shared.is_black_hole.load(SeqCst) {
+        let mut state = shared.state();
+        if state.is_black_hole {
             has_gap = true;
             continue;
         } else if has_gap {
             return None;
         } else if is_request {
-            let (request, mut traps) = (String::from_utf8_lossy(&buffer[..len]), shared.traps.lock().ok()?);
-            if let Some(at) = traps.iter().position(|word| request.contains(word)) {
-                traps.remove(at);
-                link.is_doomed.store(true, SeqCst);
-            }
+            state.note_request(link, &buffer[..len]);
         } else if link.is_doomed.load(SeqCst) {
-            shared.dropped.fetch_add(1, SeqCst);
+            state.dropped += 1;
             return None;
         }
-        to.write_all(&buffer[..len]).ok()?;
+        let is_stalled =
+            |state: &mut State| !state.is_closed && (state.flows[way].is_stalled || link.is_stalled[way].load(SeqCst));
+        state.flows[way].kept_back += 1;
+        state = shared.resumed.wait_while(state, is_stalled).ok()?;
+        state.flows[way].kept_back -= 1;
+        let (rewrites, delay) = (state.flows[way].rewrites.clone(), state.reply_delay);
+        drop(state);
+        if !is_request {
+            thread::sleep(delay);
+        }
+        to.write_all(&rewritten(&buffer[..len], &rewrites)).ok()?;
     }
+}
+
+impl State {
+    fn note_request(&mut self, link: &Arc<Link>, request: &[u8]) {
+        if let Some(recording) = &mut self.recording {
+            match recording.iter_mut().find(|(other, _)| Arc::ptr_eq(other, link)) {
+                Some((_, bytes)) => bytes.extend(request),
+                None => recording.push((link.clone(), request.to_vec())),
+            }
+        }
+        if let Some(at) = self.traps.iter().position(|(word, _)| String::from_utf8_lossy(request).contains(word)) {
+            match self.traps.remove(at).1 {
+                Trap::DropReply => link.is_doomed.store(true, SeqCst),
+                Trap::Stall(direction) => link.is_stalled[direction as usize].store(true, SeqCst),
+            }
+        }
+    }
+}
+
+/// Only text is rewritten.
+fn rewritten(bytes: &[u8], rewrites: &[(String, String)]) -> Vec<u8> {
+    let Ok(text) = str::from_utf8(bytes) else { return bytes.to_vec() };
+    let found = rewrites.iter().filter(|(from, _)| text.contains(from));
+    found.fold(text.to_owned(), |text, (from, to)| text.replace(from, to)).into_bytes()
 }

@@ -71,6 +71,16 @@ impl Runtime {
         .await
     }
 
+    /// `None` if the runtime winds down first. The future must be waiting on one of its timers whenever it waits.
+    pub async fn unless_winding_down<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        let mut future = pin!(future);
+        poll_fn(|context| match future.as_mut().poll(context) {
+            Poll::Pending if self.threads.is_winding_down() => Poll::Ready(None),
+            polled => polled.map(Some),
+        })
+        .await
+    }
+
     /// From now on a thread ends as soon as it has nothing to do. Whatever waits on a timer is polled once more.
     pub fn wind_down(&self) {
         self.threads.wind_down();
@@ -128,6 +138,10 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    pub fn abort(&self) {
+        *locked(&self.future) = None;
+    }
+
     fn poll(self: &Arc<Self>) {
         let (waker, mut future) = (Waker::from(self.clone()), locked(&self.future));
         if future.as_mut().is_some_and(|future| future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready()) {

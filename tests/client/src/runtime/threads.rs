@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::locked;
@@ -23,6 +23,7 @@ struct Staff {
     work: VecDeque<Box<dyn FnOnce() + Send>>,
     /// Threads that will look for work before they end.
     free: usize,
+    hired: Vec<JoinHandle<()>>,
 }
 
 impl Threads {
@@ -38,9 +39,11 @@ impl Threads {
         let mut staff = locked(&self.staff);
         while staff.free < staff.work.len() {
             let threads = self.clone();
-            if thread::Builder::new().name("redis-lock".into()).spawn(move || threads.serve()).is_err() {
+            let Ok(thread) = thread::Builder::new().name("redis-lock".into()).spawn(move || threads.serve()) else {
                 return false;
-            }
+            };
+            staff.hired.retain(|thread| !thread.is_finished());
+            staff.hired.push(thread);
             staff.free += 1;
         }
         true
@@ -54,6 +57,12 @@ impl Threads {
 
     pub fn is_winding_down(&self) -> bool {
         self.is_winding_down.load(SeqCst)
+    }
+
+    pub fn have_ended(&self) -> bool {
+        let mut staff = locked(&self.staff);
+        staff.hired.extract_if(.., |thread| thread.is_finished()).for_each(|thread| drop(thread.join()));
+        staff.hired.is_empty()
     }
 
     fn serve(&self) {

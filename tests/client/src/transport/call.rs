@@ -17,11 +17,14 @@ pub(crate) struct Call {
     pub manner: Manner,
     /// It follows an ASK redirection.
     pub(super) is_asking: bool,
+    pub(super) flight: Option<Arc<()>>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Manner {
     Quick,
+    /// It must not run twice, so it is sent only on a connection that has just answered this other command.
+    Probed(Cmd),
     /// Followed by a WAIT of this long, on the same connection.
     Acknowledged(Duration),
     /// The server may block it for this long.
@@ -30,7 +33,13 @@ pub(crate) enum Manner {
 
 impl Call {
     pub fn new(command: Cmd, manner: Manner) -> Self {
-        Self { command, manner, is_asking: false }
+        Self { command, manner, is_asking: false, flight: None }
+    }
+
+    /// Keeps a clone of `flights` until it is answered, or its connection is closed.
+    pub fn in_flight(mut self, flights: &Arc<()>) -> Self {
+        self.flight = Some(flights.clone());
+        self
     }
 
     pub(super) fn blocks_for(&self) -> Duration {

@@ -3,19 +3,25 @@
 mod addresses;
 mod call;
 mod cluster;
+mod listener;
+mod notices;
 mod pool;
 mod wire;
 
 use std::any::Any;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use call::{Call, Failure, Manner, Outcome};
 use cluster::Cluster;
+use futures_util::future::join_all;
+pub(crate) use listener::listen;
 pub(crate) use pool::{Limits, Loan, Pool};
 use redis::cluster::ClusterClient;
 
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, without_blocking};
 use crate::{Error, Options, Source};
 
 /// More than this means that the nodes disagree, and the caller had better pause.
@@ -63,10 +69,27 @@ impl Transport {
         }
     }
 
+    /// Runs these at once. The calls that they make at the same moment go to each node in one write.
+    pub fn together<F: Future>(&self, futures: impl IntoIterator<Item = F>) -> impl Future<Output = Vec<F::Output>> {
+        let all = join_all(futures);
+        async move {
+            let mut all = pin!(all);
+            poll_fn(|context| {
+                let _corks: Vec<_> = self.pools().into_iter().map(Pool::cork).collect();
+                without_blocking(|| all.as_mut().poll(context))
+            })
+            .await
+        }
+    }
+
     pub fn close_idle(&self) {
+        self.pools().iter().for_each(|pool| pool.close_idle());
+    }
+
+    fn pools(&self) -> Vec<Arc<Pool>> {
         match &self.0 {
-            Topology::Single(pool) => pool.close_idle(),
-            Topology::Cluster(cluster) => cluster.pools().iter().for_each(|pool| pool.close_idle()),
+            Topology::Single(pool) => vec![pool.clone()],
+            Topology::Cluster(cluster) => cluster.pools(),
         }
     }
 }

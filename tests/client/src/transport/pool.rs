@@ -11,12 +11,15 @@ use std::time::{Duration, Instant};
 use redis::{RedisError, RedisResult};
 
 use super::call::{Call, Failure, Job, Manner, Outcome, Ticket, timed_out};
+use super::notices::Notices;
 use super::wire::Wire;
 use crate::runtime::{Runtime, locked, may_block};
 use crate::{Error, Link, Options, Source};
 
 /// The most calls in one write.
 const BATCH: usize = 1024;
+/// Only waiters that all have to block can leave this many behind.
+const MAX_IDLE: usize = 64;
 /// After a failure to connect, those that are open must do for this long.
 const MAKE_DO: Duration = Duration::from_secs(1);
 /// With none open, it is this long until the next try.
@@ -26,18 +29,27 @@ const RECONNECT: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     shared: usize,
+    blocking: usize,
     total: usize,
 }
 
 impl Limits {
-    pub const DEFAULT: Self = Self { shared: 4, total: 64 };
+    pub const ONE: Self = Self { shared: 1, blocking: 0, total: 1 };
+
+    /// It leaves one for the subscription and, if it can, a few for the `redis` crate's search through Sentinels.
+    pub fn within(connections: usize) -> Self {
+        let total = connections - 1;
+        let blocking = total.saturating_mul(3) / 5;
+        Self { shared: (total - blocking).min(4), blocking, total }
+    }
 }
 
 pub(crate) struct Pool {
+    pub notices: Notices,
     source: Box<dyn Source>,
-    options: Options,
+    pub(super) options: Options,
     limits: Limits,
-    runtime: Arc<Runtime>,
+    pub(super) runtime: Arc<Runtime>,
     state: Mutex<State>,
 }
 
@@ -62,6 +74,7 @@ struct State {
     refused_at: Option<Instant>,
     /// The source's connections cannot be pipelined.
     is_opaque: bool,
+    corks: usize,
 }
 
 impl State {
@@ -74,6 +87,10 @@ impl State {
         self.idle.len() + self.lent(Role::Quick) + self.lent(Role::Acknowledged)
     }
 
+    fn blocking(&self) -> usize {
+        self.lent(Role::Blocked) + self.lent(Role::OpeningToBlock)
+    }
+
     fn was_refused(&self) -> bool {
         self.refused_at.is_some_and(|at| at.elapsed() < MAKE_DO)
     }
@@ -81,14 +98,41 @@ impl State {
 
 impl Pool {
     pub fn new(source: impl Source, options: Options, limits: Limits, runtime: Arc<Runtime>) -> Arc<Self> {
-        Arc::new(Self { source: Box::new(source), options, limits, runtime, state: Mutex::default() })
+        let (notices, state) = Default::default();
+        Arc::new(Self { notices, source: Box::new(source), options, limits, runtime, state })
     }
 
-    /// A connection for a blocking call.
-    pub fn lend(self: &Arc<Self>) -> Loan {
+    /// A connection for a blocking call, if one can be spared.
+    ///
+    /// A waiter gets one while its rank is below the room left, so no lock takes more than half of that. One without a
+    /// rank has no other way to wait, and is not limited. The last shared connection stays for the holders, unless the
+    /// caller is the client's only user.
+    pub fn lend(self: &Arc<Self>, rank: Option<usize>, is_alone: impl FnOnce() -> bool) -> Option<Loan> {
         let mut state = locked(&self.state);
-        let wire = state.idle.pop();
-        self.loan(&mut state, if wire.is_some() { Role::Blocked } else { Role::OpeningToBlock }, wire)
+        if rank.is_some_and(|rank| rank >= self.limits.blocking.saturating_sub(state.blocking())) {
+            return None;
+        }
+        let can_spare = state.idle.len() + state.lent(Role::Quick) > 1 || is_alone();
+        if let Some(wire) = state.idle.pop_if(|_| can_spare) {
+            return Some(self.loan(&mut state, Role::Blocked, Some(wire)));
+        }
+        let is_full = state.shared() + state.lent(Role::Opening) + state.blocking() >= self.limits.total;
+        let must_wait = rank.is_some() && (is_full || state.lent(Role::OpeningToBlock) > 0);
+        (!must_wait && !state.was_refused()).then(|| self.loan(&mut state, Role::OpeningToBlock, None))
+    }
+
+    pub fn room_to_block(&self) -> usize {
+        self.limits.blocking.saturating_sub(locked(&self.state).blocking())
+    }
+
+    /// Queued calls stay in the queue while the result lives.
+    pub(super) fn cork(self: Arc<Self>) -> Cork {
+        locked(&self.state).corks += 1;
+        Cork(self)
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        locked(&self.state).epoch
     }
 
     /// One attempt. It has one timeout to be sent, and one to be answered.
@@ -111,7 +155,7 @@ impl Pool {
         locked(&self.state).idle.clear();
     }
 
-    fn connect(&self) -> RedisResult<Box<dyn Link>> {
+    pub(super) fn connect(&self) -> RedisResult<Box<dyn Link>> {
         self.source.connect(self.options.timeout)
     }
 
@@ -142,7 +186,8 @@ impl Pool {
 
     /// `None` unless the caller can make this call itself, and still keep its deadline.
     fn time_limit_on_this_thread(&self, call: &Call, deadline: Option<Instant>) -> Option<Duration> {
-        if !may_block() || call.is_asking || matches!(call.manner, Manner::Acknowledged(_)) {
+        let has_one_reply = !call.is_asking && matches!(call.manner, Manner::Quick | Manner::Blocking(_));
+        if !may_block() || (!has_one_reply && deadline.is_some()) || matches!(call.manner, Manner::Acknowledged(_)) {
             return None;
         }
         // Linux lets a socket's time limit run over by up to an eighth.
@@ -158,6 +203,9 @@ impl Pool {
 
     /// Gives queued calls to idle connections, and opens another if that would help.
     fn dispatch(self: &Arc<Self>, mut state: MutexGuard<State>) {
+        if state.corks > 0 {
+            return;
+        }
         let width = if state.is_opaque { self.limits.total } else { self.limits.shared };
         let mut unserved = 0;
         for (role, most) in [(Role::Acknowledged, width.div_ceil(2)), (Role::Quick, usize::MAX)] {
@@ -182,6 +230,16 @@ impl Pool {
         if self.runtime.threads.is_winding_down() {
             state.idle.clear();
         }
+    }
+}
+
+pub(super) struct Cork(Arc<Pool>);
+
+impl Drop for Cork {
+    fn drop(&mut self) {
+        let mut state = locked(&self.0.state);
+        state.corks -= 1;
+        self.0.dispatch(state);
     }
 }
 
@@ -242,7 +300,10 @@ impl Loan {
             (0..count).map(|_| Err(failure(error.clone()))).collect()
         };
         let blocks_for = jobs.iter().map(|job| job.call.blocks_for()).max().unwrap_or_default();
-        if let Err(error) = wire.limit(time_limit.unwrap_or(timeout.saturating_add(blocks_for))) {
+        let probe =
+            jobs.iter().find_map(|job| if let Manner::Probed(probe) = &job.call.manner { Some(probe) } else { None });
+        let limited = wire.limit(time_limit.unwrap_or(timeout.saturating_add(blocks_for)));
+        if let Err(error) = limited.and_then(|()| probe.map_or(Ok(()), |probe| wire.probe(probe))) {
             return fail_all(jobs.len(), Failure::unsent, error);
         }
         jobs.retain(Job::start);
@@ -253,7 +314,7 @@ impl Loan {
         wire.exchange(&calls, replicas).unwrap_or_else(|error| fail_all(calls.len(), Failure::after_sending, error))
     }
 
-    fn keep_if_sound(&mut self, wire: Wire, outcomes: &[Outcome]) {
+    fn keep_if_sound(&mut self, mut wire: Wire, outcomes: &[Outcome]) {
         let trouble = outcomes.iter().find_map(|outcome| match &outcome.as_ref().err()?.error {
             Error::Unavailable(error) => match error.code() {
                 Some("TRYAGAIN") => None,
@@ -264,12 +325,16 @@ impl Loan {
             _ => None,
         });
         let Some(error) = trouble else {
+            wire.is_proven |= !outcomes.is_empty();
             self.wire = Some(wire).filter(|wire| wire.link.is_open());
             return;
         };
         let mut state = locked(&self.pool.state);
         if wire.epoch != state.epoch {
             // That was dealt with.
+        } else if !wire.is_proven && (error.is_connection_dropped() || error.code() == Some("ERR")) {
+            // The server is full, which says nothing against the connections that it has let in.
+            state.refused_at = Some(Instant::now());
         } else if self.role == Role::Blocked && error.is_connection_dropped() {
             // Somebody may have ended just this wait, and the holders' last connection may not be replaceable.
             let surplus = state.idle.len().saturating_sub(1);
@@ -285,9 +350,7 @@ impl Drop for Loan {
     fn drop(&mut self) {
         let mut state = locked(&self.pool.state);
         state.loans[self.role as usize] -= 1;
-        if let Some(wire) =
-            self.wire.take_if(|wire| wire.epoch == state.epoch && state.idle.len() < self.pool.limits.total)
-        {
+        if let Some(wire) = self.wire.take_if(|wire| wire.epoch == state.epoch && state.idle.len() < MAX_IDLE) {
             state.idle.push(wire);
         }
         self.pool.dispatch(state);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{RedisResult, Value, cmd};
+use redis::{Cmd, RedisResult, Value, cmd};
 
 use super::call::{Call, Failure, Manner, Outcome};
 use crate::options::millis;
@@ -14,20 +14,34 @@ pub(super) struct Wire {
     pub epoch: u64,
     /// It is one socket to one server, so calls can be pipelined.
     pub is_plain: bool,
+    /// It has carried a call, so the server has let it in.
+    pub is_proven: bool,
     time_limit: Duration,
 }
 
 impl Wire {
     pub fn new(mut link: Box<dyn Link>, epoch: u64) -> Self {
-        Self { is_plain: link.as_connection().is_some(), link, epoch, time_limit: Duration::ZERO }
+        Self { is_plain: link.as_connection().is_some(), link, epoch, is_proven: false, time_limit: Duration::ZERO }
     }
 
     pub fn limit(&mut self, time_limit: Duration) -> RedisResult<()> {
         if time_limit != self.time_limit {
-            self.link.set_timeout(time_limit)?;
+            match self.link.as_connection().filter(|_| self.is_proven) {
+                // Writing keeps its first limit, which saves a system call.
+                Some(connection) => connection.set_read_timeout(Some(time_limit))?,
+                None => self.link.set_timeout(time_limit)?,
+            }
             self.time_limit = time_limit;
         }
         Ok(())
+    }
+
+    /// Fails if the server has closed the connection. Any reply will do.
+    pub fn probe(&mut self, command: &Cmd) -> RedisResult<()> {
+        self.link
+            .req_command(command)
+            .map(drop)
+            .or_else(|error| if error.code().is_some() { Ok(()) } else { Err(error) })
     }
 
     /// An outcome for each call, or the error that broke the connection. Unless it is plain, it takes only one call.

@@ -1,8 +1,14 @@
 //! The client against real servers, a file per topic.
 
+mod compatibility;
 mod guards;
+mod owners;
 mod redlock;
 mod resending;
+#[cfg(feature = "tokio")]
+mod tasks;
+#[cfg(feature = "tls")]
+mod tls;
 mod topologies;
 mod watchdog;
 

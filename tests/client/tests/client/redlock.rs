@@ -1,8 +1,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
+use std::time::Instant;
 
-use lock_harness::{PATIENCE, Server};
-use redis_lock_client::{Error, Options, Redlock};
+use lock_harness::{PATIENCE, Proxy, Server};
+use redis_lock_client::{Error, Lease, Options, Redlock};
 
 use crate::{LONG, ms, renewed};
 
@@ -85,4 +86,57 @@ fn a_majority_that_comes_after_the_lease_does_not_count() {
     let redlock = over(&servers, renewed(100).timeout(PATIENCE));
     servers.iter().for_each(|server| server.conn().ok("CLIENT PAUSE 1000 WRITE"));
     assert!(redlock.try_lock("k").unwrap().is_none());
+}
+
+#[test]
+fn only_the_first_of_its_threads_votes() {
+    let servers = three();
+    let redlock = over(&servers, Options::default());
+    thread::scope(|scope| {
+        let guard = redlock.lock("k").unwrap();
+        (0..40).for_each(|_| _ = scope.spawn(|| redlock.lock("k").unwrap().release().unwrap()));
+        let started = Instant::now();
+        thread::sleep(ms(1000));
+        let stats = servers[0].conn().info("cmdstat_lock.acquire");
+        let votes: u128 = stats["calls=".len()..].split(',').next().unwrap().parse().unwrap();
+        // One thread pauses for at least 25 ms, after a few shorter pauses.
+        assert!(votes < 15 + started.elapsed().as_millis() / 25, "{votes} votes");
+        guard.release().unwrap();
+    });
+}
+
+#[test]
+fn a_guard_whose_lease_has_ended_does_not_keep_its_threads_waiting() {
+    let servers = three();
+    let redlock = over(&servers, Options::default());
+    let stale = redlock.try_lock_for("k", PATIENCE, Lease::Fixed(ms(500))).unwrap().unwrap();
+    let next = redlock.try_lock_for("k", PATIENCE, LONG).unwrap().unwrap();
+    assert!(matches!(stale.release(), Err(Error::Lost)) && next.is_valid());
+}
+
+#[test]
+fn all_its_threads_hear_in_time_that_there_is_no_majority() {
+    let servers = three();
+    let redlock = over(&servers, Options::default().timeout(ms(500)).retry_for(ms(200)));
+    servers[..2].iter().for_each(|server| server.process.freeze());
+    let started = Instant::now();
+    thread::scope(|scope| {
+        (0..40).for_each(|_| _ = scope.spawn(|| assert!(matches!(redlock.lock("k"), Err(Error::NoMajority(_))))));
+    });
+    assert!(started.elapsed() < ms(10_000), "one after another, they would take 20 s");
+}
+
+#[test]
+fn a_node_that_missed_the_release_gets_it_later() {
+    let servers = three();
+    let proxies = servers.each_ref().map(|server| Proxy::to(server.port));
+    let redlock = Redlock::new(proxies.iter().map(Proxy::client), Options::default().lease(LONG));
+    let guard = redlock.lock("k").unwrap();
+    servers[0].conn().eventually("DBSIZE", "1");
+    proxies[0].refuse_connections(true);
+    proxies[0].cut_connections();
+    guard.release().unwrap();
+    thread::sleep(ms(200));
+    proxies[0].refuse_connections(false);
+    servers[0].conn().eventually("DBSIZE", "0");
 }
