@@ -23,7 +23,8 @@ pub fn replica(source: &Server, module: &Path) -> Server {
 }
 
 pub fn from_rdb(source: &Server, module: &Path) -> Result<Server, String> {
-    source.conn().ok("SAVE");
+    // The child that synchronised a replica may not have been reaped yet.
+    source.conn().eventually("SAVE", "OK");
     try_start(module, "", |dir| _ = fs::copy(source.dir().join("dump.rdb"), dir.join("dump.rdb")).unwrap())
 }
 

@@ -135,14 +135,17 @@ fn a_hold_or_place_that_has_run_out_is_no_deadlock() {
         c.int("LOCK.ACQUIRE x alice 600000");
         // In one write, so that the server runs no timer between the sleep and the call.
         let replies = c.pipeline([
-            format!("LOCK.ACQUIRE y bob {lease}"),
+            format!("LOCK.ACQUIRE y bob {lease} SHARED"),
+            // One keeps the key there without Bob, and the other is ahead of Alice.
+            "LOCK.ACQUIRE y reader 600000 SHARED".into(),
+            "LOCK.ACQUIRE y writer 600000 KEEPPLACE 60000".into(),
             format!("LOCK.ACQUIRE y alice 600000 KEEPPLACE {place} HOLDING alice"),
             cut.into(),
             "DEBUG SLEEP 0.03".into(),
             ask("x", "bob"),
         ]);
-        assert_eq!(text(&replies[4]), "nil", "with a lease of {lease}, a place of {place} and {cut}");
-        c.pipeline(["FLUSHALL", "LOCK.CANCEL x bob", "LOCK.CANCEL y alice"].map(String::from));
+        assert_eq!(text(&replies[6]), "nil", "with a lease of {lease}, a place of {place} and {cut}");
+        c.pipeline(["FLUSHALL", "LOCK.CANCEL x bob", "LOCK.CANCEL y alice", "LOCK.CANCEL y writer"].map(String::from));
     }
 }
 

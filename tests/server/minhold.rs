@@ -125,16 +125,17 @@ fn it_is_one_release_and_no_expiry() {
     let (server, mut c) = with("notify-keyspace-events Kd");
     let mut listener = server.conn();
     listener.run("SUBSCRIBE __keyspace@0__:k");
-    // The first ends under a waiter, and the second by the server's own expiry.
-    c.pipeline(["MULTI", "LOCK.ACQUIRE k a 60000", "LOCK.RELEASE k a MINHOLD 40", "EXEC"].map(String::from));
-    c.int("LOCK.ACQUIRE k b 60000 BLOCK 0");
-    c.expect("LOCK.RELEASE k b MINHOLD 80", "0");
+    // The first stand-in ends with its key, and the second beside another hold.
+    c.pipeline(["LOCK.ACQUIRE k a 60000", "LOCK.RELEASE k a MINHOLD 40"].map(String::from));
     c.eventually("DBSIZE", "0");
-    c.int("LOCK.ACQUIRE k c 60000");
-    let events: Vec<String> = (0..5).map(|_| text(&items(listener.read_value())[2])).collect();
-    assert_eq!(events, ["lock.acquire", "lock.release", "lock.acquire", "lock.release", "lock.acquire"]);
+    let lines = ["LOCK.ACQUIRE k b 60000 SHARED", "LOCK.ACQUIRE k c 60000 SHARED", "LOCK.RELEASE k b MINHOLD 40"];
+    c.pipeline(lines.map(String::from));
+    wait_until("the stand-in has ended", || info(&mut c, "k").tokens() == ["c"]);
+    c.expect("LOCK.RELEASE k c", "0");
+    let events: Vec<String> = (0..6).map(|_| text(&items(listener.read_value())[2]).replace("lock.", "")).collect();
+    assert_eq!(events, ["acquire", "release", "acquire", "acquire", "release", "release"]);
     let totals = ["acquired_total", "released_total", "expired_total", "hold_ms_le_inf"];
-    assert_eq!(totals.map(|name| c.info_int(&format!("lock_{name}"))), [3, 2, 0, 2]);
+    assert_eq!(totals.map(|name| c.info_int(&format!("lock_{name}"))), [3, 3, 0, 3]);
 }
 
 /// Released plainly, in a transaction and in a script, with ends before and after the lease's.

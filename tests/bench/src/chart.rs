@@ -8,14 +8,22 @@ const LEFT: f64 = 290.0;
 const LONGEST_BAR: f64 = 380.0;
 const ROW: usize = 24;
 
-pub fn draw(server: &str, results: &Results) -> String {
-    let panels = [
+/// A table, a metric, and how to read it.
+fn panels() -> [(String, &'static str, &'static str); 3] {
+    [
         (PIPELINED.to_owned(), CPU, "less is better"),
         (contended::table(64), CPU, "per grant, less is better"),
         (contended::table(64), GRANTS, "more is better"),
-    ];
+    ]
+}
+
+pub fn is_complete(results: &Results) -> bool {
+    panels().iter().all(|(table, ..)| results.0.iter().any(|series| series.table == *table))
+}
+
+pub fn draw(server: &str, results: &Results) -> String {
     let (mut body, mut y) = (String::new(), 0);
-    for (table, metric, hint) in panels {
+    for (table, metric, hint) in panels() {
         let bars: Vec<_> = results.0.iter().filter(|series| series.table == table && series.metric == metric).collect();
         let Some(most) = bars.iter().map(|series| summary(&series.samples)[2]).reduce(f64::max) else { continue };
         y += ROW * 3 / 2;

@@ -24,9 +24,10 @@ pub fn table(clients: usize) -> String {
 /// A name, the commands, and how long a refused client sleeps if no message wakes it.
 type Contender = (&'static str, Kind, Option<Duration>);
 
-const CONTENDERS: [Contender; 5] = [
+const CONTENDERS: [Contender; 6] = [
     (Kind::ListItem.name(), Kind::ListItem, None),
     (Kind::Lock.name(), Kind::Lock, None),
+    (Kind::LockResendable.name(), Kind::LockResendable, None),
     (POLLING_1_MS, Kind::Recipe, Some(Duration::from_millis(1))),
     ("SET NX + Lua, polling at 100 ms", Kind::Recipe, Some(Duration::from_millis(100))),
     ("reentrant Lua with pub/sub (our scripts)", Kind::ReentrantLua, None),
@@ -63,13 +64,14 @@ struct Crowd<'a> {
 pub fn run(effort: Effort, results: &mut Results) {
     let bench = Bench::start("maxclients 5000\ntcp-backlog 4096");
     let mut conn = bench.server.conn();
-    for clients in [2, 64, effort.count(4096)] {
+    // The warm-up and the measurement must each be long enough for every client to have a turn.
+    for (clients, warm_up_ms, span_ms) in [(2, 50, 250), (64, 100, 500), (effort.count(4096), 300, 600)] {
         let mut measure = |(_, kind, pause): Contender| {
             let mut crowd = Crowd::connect(&bench, kind, pause, clients);
-            crowd.drive(effort.millis(300));
+            crowd.drive(effort.millis(warm_up_ms));
             crowd.forget();
             let (cpu_before, started) = (bench.server.process.cpu_time(), Instant::now());
-            crowd.drive(effort.millis(1000));
+            crowd.drive(effort.millis(span_ms));
             let metrics = crowd.metrics(bench.server.process.cpu_time() - cpu_before, started);
             drop(crowd);
             conn.wait_for_info("connected_clients", 2);
@@ -77,10 +79,10 @@ pub fn run(effort: Effort, results: &mut Results) {
             metrics
         };
         for _ in 0..effort.rounds {
-            // The first two are closer to each other than one run is to the next, so they alternate three times.
-            let [list, lock, others @ ..] = CONTENDERS;
-            let turns = [(); 3].map(|()| [list, lock].map(&mut measure));
-            for (side, (name, ..)) in [list, lock].into_iter().enumerate() {
+            // The first three are closer to each other than one run is to the next, so they alternate three times.
+            let [list, bare, lock, others @ ..] = CONTENDERS;
+            let turns = [(); 3].map(|()| [list, bare, lock].map(&mut measure));
+            for (side, (name, ..)) in [list, bare, lock].into_iter().enumerate() {
                 let median = |at: usize| summary(&turns.each_ref().map(|turn| turn[side][at].1))[0];
                 let medians = turns[0][side].iter().enumerate().map(|(at, (metric, _))| (*metric, median(at)));
                 results.add(&table(clients), name, &medians.collect::<Vec<_>>());

@@ -48,7 +48,7 @@ pub fn run(effort: Effort, results: &mut Results) {
     for clients in [1, 2, 64] {
         for _ in 0..effort.rounds {
             for (name, library) in [("redis-lock-client", ours as Library), ("rslock 0.10", rslock)] {
-                let (cpu_before, span) = (server.process.cpu_time(), effort.millis(1500));
+                let (cpu_before, span) = (server.process.cpu_time(), effort.millis(1000));
                 let until = Instant::now() + span;
                 let each: Vec<Waits> = thread::scope(|scope| {
                     let threads: Vec<_> = (0..clients).map(|_| scope.spawn(|| library(&server, until))).collect();

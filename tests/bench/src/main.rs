@@ -4,19 +4,27 @@ mod callgrind;
 mod chart;
 mod contended;
 mod contender;
-mod expiry;
+mod crowds;
 mod instructions;
 mod libraries;
+mod mazes;
+mod memory;
 mod modules;
+mod population;
+mod publish;
+mod ratios;
 mod results;
 mod scale;
-mod targets;
+mod searches;
+mod stalls;
+mod timers;
 mod uncontended;
+mod watch;
 mod wire;
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 use lock_harness::{Server, project_root};
@@ -24,20 +32,25 @@ use lock_harness::{Server, project_root};
 use modules::Module;
 use results::Results;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     Instructions,
     Uncontended,
     Contended,
     Libraries,
-    Expiry,
+    #[value(alias = "expiry")]
+    Timers,
+    Memory,
     Scale,
+    Crowds,
+    Stalls,
+    Searches,
 }
 
 #[derive(Parser)]
 struct Arguments {
     /// Each contender runs once per round, in turn.
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// One round at a twentieth of the size. It shows that the benchmark works; its figures mean nothing.
     #[arg(long)]
@@ -45,6 +58,9 @@ struct Arguments {
     /// Print the JSON in place of the table. Both are saved either way.
     #[arg(long)]
     json: bool,
+    /// Write the figures into docs/performance.md and docs/performance/.
+    #[arg(long, conflicts_with_all = ["quick", "beside"])]
+    publish: bool,
     /// Another build of the module, to measure beside this one.
     #[arg(long, value_name = "FILE", value_parser = modules::existing_file)]
     beside: Option<PathBuf>,
@@ -72,30 +88,36 @@ impl Effort {
 }
 
 fn main() -> std::io::Result<()> {
-    let Arguments { rounds, quick, json: prints_json, beside, profiles, parts } = Arguments::parse();
+    let Arguments { rounds, quick, json: prints_json, publish, beside, profiles, parts } = Arguments::parse();
     let effort = if quick { Effort { rounds: 1, divisor: 20 } } else { Effort { rounds: rounds.max(1), divisor: 1 } };
     let (server, modules) = (server_name(), Module::all(beside));
     let mut results = Results::default();
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        let started = Instant::now();
         match part {
             Part::Instructions => instructions::run(effort, &modules, profiles.as_deref(), &mut results),
             Part::Uncontended => uncontended::run(effort, &mut results),
             Part::Contended => contended::run(effort, &mut results),
             Part::Libraries => libraries::run(effort, &mut results),
-            Part::Expiry => expiry::run(effort, &mut results),
+            Part::Timers => timers::run(effort, &modules, &mut results),
+            Part::Memory => memory::run(effort, &modules, &mut results),
             Part::Scale => scale::run(effort, &mut results),
+            Part::Crowds => crowds::run(effort, &mut results),
+            Part::Stalls => stalls::run(effort, &modules, &mut results),
+            Part::Searches => searches::run(effort, &mut results),
         }
+        eprintln!("{part:?} took {} s", started.elapsed().as_secs());
     }
 
-    let targets = targets::evaluate(&results);
+    let ratios = ratios::all(&results);
     let report = format!(
         "# {server}\n\nMedian of {} rounds (least to most).\n\n{}\n{}",
         effort.rounds,
-        targets::table(&targets),
+        ratios::table(&ratios),
         results.tables()
     );
     let json =
-        serde_json::json!({ "server": server, "targets": targets::json(&targets), "measurements": results.json() });
+        serde_json::json!({ "server": server, "targets": ratios::json(&ratios), "measurements": results.json() });
     let dir = project_root().join("target/bench");
     let stem = server.to_lowercase().replace(' ', "-");
     fs::create_dir_all(&dir)?;
@@ -104,6 +126,9 @@ fn main() -> std::io::Result<()> {
     fs::write(dir.join(format!("{stem}.svg")), chart::draw(&server, &results))?;
     println!("{}", if prints_json { json.to_string() } else { report });
     eprintln!("The table, the JSON and the chart are in target/bench/{stem}.*");
+    if publish {
+        publish::write(&server, &stem, &results, parts.is_empty())?;
+    }
     Ok(())
 }
 

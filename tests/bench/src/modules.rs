@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use lock_harness::module_path;
+use lock_harness::{Server, module_path};
 
 pub const OTHER: &str = " (other build)";
 
@@ -26,6 +26,11 @@ impl Module {
     /// The name of a row that was measured on this build.
     pub fn row(&self, name: &str) -> String {
         format!("{name}{}", if self.is_other { OTHER } else { "" })
+    }
+
+    pub fn start(&self, config: &str) -> Server {
+        Server::try_start(&(self.config() + config), |_| ())
+            .unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
     }
 
     pub fn config(&self) -> String {

@@ -24,7 +24,7 @@ pub fn summary(samples: &[f64]) -> [f64; 3] {
 
 /// About three significant digits.
 pub fn figure(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|threshold| value < *threshold).count();
+    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|threshold| value != 0.0 && value < *threshold).count();
     format!("{value:.decimals$}")
 }
 

@@ -11,6 +11,7 @@ use crate::results::{CPU, Results, Waits};
 use crate::wire::{Reply, Wire};
 
 pub const PIPELINED: &str = "Acquire + release, pipelined";
+pub const ONE_AT_A_TIME: &str = "Acquire + release, one call at a time";
 pub const BATCH: usize = 200;
 
 /// Contenders take turns this often within a round, so that a slow spell of the machine falls on all of them.
@@ -39,6 +40,8 @@ impl Bench {
     pub fn cpu_for(&mut self, work: impl FnOnce(&mut Self)) -> Duration {
         let before = self.server.process.cpu_time();
         work(self);
+        // A running process's CPU clock lags. By this reply the server has slept, which brings the clock up to date.
+        self.wire.call(&["PING"]);
         self.server.process.cpu_time() - before
     }
 
@@ -64,6 +67,10 @@ impl Bench {
     }
 }
 
+pub fn in_batches(count: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..count).step_by(BATCH).map(move |start| start..count.min(start + BATCH))
+}
+
 pub fn micros_each(cpu: Duration, count: usize) -> f64 {
     cpu.as_secs_f64() * 1e6 / count as f64
 }
@@ -72,8 +79,7 @@ pub fn run(effort: Effort, results: &mut Results) {
     for (suffix, is_durable) in [("", false), (", with a replica and AOF", true)] {
         let mut bench = Bench::start(if is_durable { "appendonly yes\nauto-aof-rewrite-percentage 0" } else { "" });
         let _replica = is_durable.then(|| bench.server.replica(""));
-        for (table, batch, pairs) in [(PIPELINED, BATCH, 200_000), ("Acquire + release, one call at a time", 1, 10_000)]
-        {
+        for (table, batch, pairs) in [(PIPELINED, BATCH, 80_000), (ONE_AT_A_TIME, 1, 3000)] {
             let batches = effort.count(pairs) / batch / TURNS;
             for _ in 0..effort.rounds {
                 round(&mut bench, &format!("{table}{suffix}"), batch, batches, results);

@@ -88,6 +88,19 @@ impl Wire {
         replies
     }
 
+    /// Sends one command whose reply may have megabytes. A PING marks the end, so that the reply is decoded only once.
+    pub fn exchange_large(&mut self) -> Reply {
+        encode(&mut self.out, &["PING"]);
+        self.stream.write_all(&self.out).expect("the server takes commands");
+        self.out.clear();
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 65536]);
+        while !bytes.ends_with(b"+PONG\r\n") {
+            let len = self.stream.read(&mut buffer).ok().filter(|len| *len > 0).expect("the server replies");
+            bytes.extend_from_slice(&buffer[..len]);
+        }
+        decode(&mut &bytes[..]).expect("a whole reply")
+    }
+
     pub fn call(&mut self, arguments: &[&str]) -> Reply {
         encode(&mut self.out, arguments);
         self.exchange(1).remove(0)

@@ -1,0 +1,232 @@
+//! The figures that sum a run up, some with a target. A ratio is taken within each round, and then summarised.
+
+use serde_json::{Value, json};
+
+use crate::contended::{self, GRANTS, JAIN, POLLING_1_MS};
+use crate::contender::Kind;
+use crate::crowds::{self, Comparison, JOIN, LEAVE};
+use crate::instructions::{CONNECTION, HAND_OVER, NO_MODULE, NO_TIES, ONE_TIE, OWN, PAIR, READER, TOTAL};
+use crate::modules::OTHER;
+use crate::results::{CPU, Results, summary, with_spread};
+use crate::scale::{BYTES, HELD};
+use crate::uncontended::{ONE_AT_A_TIME, PIPELINED};
+use crate::watch::{WAIT, YARDSTICK};
+use crate::{memory, searches, stalls, timers};
+
+use Bound::{AtLeast, AtMost, Unbounded};
+
+#[derive(Clone, Copy)]
+enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+    Unbounded,
+}
+
+pub struct Ratio {
+    pub what: String,
+    bound: Bound,
+    pub samples: Vec<f64>,
+}
+
+/// One per round, if the part that measures them has run.
+type Samples = Option<Vec<f64>>;
+type Row = (String, Bound, Samples);
+
+const LOCK: &str = Kind::LockResendable.name();
+const BARE: &str = Kind::Lock.name();
+const FLOOR: &str = Kind::Floor.name();
+const LIST: &str = Kind::ListItem.name();
+
+impl Ratio {
+    fn is_met(&self) -> Option<bool> {
+        match self.bound {
+            AtMost(limit) => Some(summary(&self.samples)[0] <= limit),
+            AtLeast(limit) => Some(summary(&self.samples)[0] >= limit),
+            Unbounded => None,
+        }
+    }
+
+    fn bound(&self) -> Option<String> {
+        match self.bound {
+            AtMost(limit) => Some(format!("≤ {limit}")),
+            AtLeast(limit) => Some(format!("≥ {limit}")),
+            Unbounded => None,
+        }
+    }
+}
+
+fn row(what: &str, bound: Bound, samples: Samples) -> Row {
+    (what.into(), bound, samples)
+}
+
+fn divide(above: Samples, below: Samples) -> Samples {
+    Some(above?.iter().zip(below?).map(|(above, below)| above / below).collect())
+}
+
+impl Results {
+    fn samples(&self, table: &str, contender: &str, metric: &str) -> Samples {
+        self.get(table, contender, metric).map(<[f64]>::to_vec)
+    }
+
+    fn ratio(&self, table: &str, above: &str, below: &str, metric: &str) -> Samples {
+        divide(self.samples(table, above, metric), self.samples(table, below, metric))
+    }
+
+    fn growth(&self, Comparison { table, sides: [first, second] }: Comparison, metric: &str) -> Samples {
+        self.ratio(table, second.name, first.name, metric)
+    }
+
+    /// Of the rows that begin this way, the one with the longest median wait, over the table's yardstick.
+    fn worst_wait(&self, table: &str, start: &str) -> Samples {
+        let rows = self.0.iter().filter(|series| series.table == table && series.metric == WAIT);
+        let rows = rows.filter(|series| series.contender.starts_with(start) && !series.contender.ends_with(OTHER));
+        let worst = rows.max_by(|a, b| summary(&a.samples)[0].total_cmp(&summary(&b.samples)[0]))?;
+        self.ratio(table, &worst.contender, YARDSTICK, WAIT)
+    }
+}
+
+/// The user's page has a table for each of these, under the heading given here.
+pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 5] {
+    [
+        ("A free lock", uncontended(results)),
+        ("A busy lock", contended(results)),
+        ("Memory", memory(results)),
+        ("Many locks, waiters and holders", scale(results)),
+        ("Keeping other clients waiting", waits(results)),
+    ]
+    .map(|(heading, rows)| (heading, measured(rows)))
+}
+
+/// Those that the parts which ran can answer.
+pub fn all(results: &Results) -> Vec<Ratio> {
+    for_users(results).into_iter().flat_map(|(_, ratios)| ratios).chain(measured(between_builds(results))).collect()
+}
+
+fn measured(rows: Vec<Row>) -> Vec<Ratio> {
+    rows.into_iter().filter_map(|(what, bound, samples)| Some(Ratio { what, bound, samples: samples? })).collect()
+}
+
+fn uncontended(results: &Results) -> Vec<Row> {
+    let cpu = |above, below| results.ratio(PIPELINED, above, below, CPU);
+    let connection = |with| results.ratio(CONNECTION, with, NO_MODULE, TOTAL);
+    vec![
+        row("CPU, pipelined: LOCK / SET NX + DEL", Unbounded, cpu(LOCK, FLOOR)),
+        row("the same, without DEPTH and FENCE", AtMost(1.4), cpu(BARE, FLOOR)),
+        row("CPU, pipelined: SET NX + Lua / LOCK", AtLeast(1.25), cpu(Kind::Recipe.name(), LOCK)),
+        row("CPU, pipelined: reentrant Lua / LOCK", AtLeast(2.2), cpu(Kind::ReentrantLua.name(), LOCK)),
+        row(
+            "CPU, one call at a time: SET NX + Lua / LOCK",
+            Unbounded,
+            results.ratio(ONE_AT_A_TIME, Kind::Recipe.name(), LOCK, CPU),
+        ),
+        row(
+            "Instructions for a connection that takes no lock: with / without the module",
+            AtMost(1.05),
+            connection(NO_TIES),
+        ),
+        row("the same, while another connection has a tie", Unbounded, connection(ONE_TIE)),
+        row("CPU, pipelined: SET NX + native compare-and-delete / LOCK", Unbounded, cpu(Kind::Native.name(), LOCK)),
+    ]
+}
+
+fn contended(results: &Results) -> Vec<Row> {
+    let (some, many) = (&contended::table(64), &contended::table(4096));
+    vec![
+        row("CPU per hand-over, 64 clients: LOCK / BLPOP", AtMost(1.1), results.ratio(some, LOCK, LIST, CPU)),
+        row("the same with 64, without DEPTH and FENCE", AtMost(1.1), results.ratio(some, BARE, LIST, CPU)),
+        row("CPU per hand-over, 4096 clients: LOCK / BLPOP", AtMost(1.1), results.ratio(many, LOCK, LIST, CPU)),
+        row("the same with 4096, without DEPTH and FENCE", AtMost(1.1), results.ratio(many, BARE, LIST, CPU)),
+        row("Grants/s, 64 clients: LOCK / BLPOP", AtLeast(0.9), results.ratio(some, LOCK, LIST, GRANTS)),
+        row(
+            "Grants/s, 64 clients: LOCK / polling at 1 ms",
+            AtLeast(3.0),
+            results.ratio(some, LOCK, POLLING_1_MS, GRANTS),
+        ),
+        row("Fairness among 64 clients, by Jain's index (1 is even)", AtLeast(0.99), results.samples(some, LOCK, JAIN)),
+    ]
+}
+
+fn memory(results: &Results) -> Vec<Row> {
+    let first_waiter = results.samples(memory::TABLE, memory::FIRST_WAITER, memory::BYTES);
+    vec![
+        row("Bytes per held lock: LOCK / a string key", AtMost(1.5), results.ratio(HELD[1], BARE, FLOOR, BYTES)),
+        row("Bytes for a lock's first waiter", AtMost(800.0), first_waiter),
+    ]
+}
+
+fn scale(results: &Results) -> Vec<Row> {
+    let growth = |contender| divide(results.samples(HELD[1], contender, CPU), results.samples(HELD[0], contender, CPU));
+    let idle = |metric| results.samples(timers::IDLE, timers::IDLE_PLACES, metric);
+    let flood = |metric| results.samples(timers::FLOOD, BARE, metric);
+    vec![
+        row(
+            "Growth in CPU from 100,000 to 1,000,000 held: LOCK's / SET's",
+            AtMost(1.0),
+            divide(growth(BARE), growth(FLOOR)),
+        ),
+        row("CPU to join + leave: 100,000 / 10,000 places", AtMost(1.5), results.growth(crowds::QUEUE, CPU)),
+        row("CPU per reader: 40,000 / 2,000 readers", AtMost(2.0), results.growth(crowds::READERS, CPU)),
+        row("CPU to grant a permit: 10,000 / 1,000 holders", AtMost(1.5), results.growth(crowds::PERMITS, JOIN)),
+        row("CPU to release a permit: 10,000 / 1,000 holders", AtMost(1.5), results.growth(crowds::PERMITS, LEAVE)),
+        row("CPU to join 20,000 places: with / without HOLDING", AtMost(3.0), results.growth(crowds::HOLDING, JOIN)),
+        row("the same, behind 1,000 readers", AtMost(3.0), results.growth(crowds::HOLDING_BEHIND_READERS, JOIN)),
+        row("Idle CPU with a place on each of 100,000 locks, % of a core", AtMost(3.0), idle(timers::IDLE_CPU)),
+        row("meanwhile, the latest hand-over after a lease's end, ms", Unbounded, idle(timers::LATE_HAND_OVER)),
+        row("meanwhile, the latest renewal, ms", Unbounded, idle(timers::LATE_RENEWAL)),
+        row("Lost of 100,000 AUTORENEW holds of 3 s, under a flood of SETs", AtMost(0.0), flood(timers::LOST)),
+        row("meanwhile, SETs/s: with / without the holds", Unbounded, flood(timers::SETS_LEFT)),
+    ]
+}
+
+fn waits(results: &Results) -> Vec<Row> {
+    let events = stalls::EVENTS.map(|event| (event.name(), stalls::TABLE, event.name()));
+    let calls = [
+        ("a deadlock search", searches::TABLE, searches::DEADLOCK),
+        ("LOCK.TOP", searches::TABLE, searches::TOP),
+        ("LOCK.INFO COUNT 10", searches::TABLE, searches::SHORT_INFO),
+    ];
+    let wait = |(what, table, start)| {
+        (format!("Wait during {what} / during DEL"), AtMost(1.0), results.worst_wait(table, start))
+    };
+    events.into_iter().chain(calls).map(wait).collect()
+}
+
+fn between_builds(results: &Results) -> Vec<Row> {
+    let compare = |table: &str, name: &str, metric: &str, bound| {
+        let what = format!("{table}, {name}, {metric}: this build / the other");
+        (what, bound, results.ratio(table, name, &format!("{name}{OTHER}"), metric))
+    };
+    vec![
+        compare(PAIR, BARE, TOTAL, AtMost(1.01)),
+        compare(PAIR, LOCK, TOTAL, AtMost(1.01)),
+        compare(READER, BARE, TOTAL, AtMost(1.01)),
+        compare(HAND_OVER, LOCK, TOTAL, AtMost(1.01)),
+        compare(HAND_OVER, LOCK, OWN, Unbounded),
+        compare(memory::TABLE, memory::LOCK, memory::BYTES, AtMost(1.005)),
+    ]
+}
+
+pub fn table(ratios: &[Ratio]) -> String {
+    let row = |ratio: &Ratio| {
+        let verdict = ratio.is_met().map_or("", |is_met| if is_met { "met" } else { "**missed**" });
+        let bound = ratio.bound().unwrap_or_default();
+        format!("| {} | {bound} | {} | {verdict} |\n", ratio.what, with_spread(&ratio.samples))
+    };
+    format!(
+        "## Summary\n\n| | target | measured | |\n|---|---:|---:|---|\n{}",
+        ratios.iter().map(row).collect::<String>()
+    )
+}
+
+pub fn json(ratios: &[Ratio]) -> Value {
+    let one = |ratio: &Ratio| {
+        json!({
+            "what": ratio.what,
+            "target": ratio.bound(),
+            "median": summary(&ratio.samples)[0],
+            "samples": ratio.samples,
+            "met": ratio.is_met(),
+        })
+    };
+    ratios.iter().map(one).collect()
+}
