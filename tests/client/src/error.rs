@@ -31,7 +31,7 @@ pub enum Error {
         /// [`Options::replicas`](crate::Options::replicas).
         required: u32,
     },
-    /// An outer guard on the same handle still counts on exclusive access.
+    /// Another guard of the same owner still counts on exclusive access, or was asked for during the downgrade.
     #[error("a hold cannot be downgraded while another of its guards lives")]
     NestedDowngrade,
     /// Too few Redlock nodes answered. This is one node's failure, if any gave one.

@@ -38,6 +38,8 @@ struct Entry {
     depth: u32,
     min_hold: Option<Duration>,
     age: u64,
+    /// A re-entry now could be answered as exclusive, and then be made shared behind its guard's back.
+    is_downgrading: bool,
 }
 
 impl Ledger {
@@ -65,7 +67,7 @@ impl Ledger {
         if self.session.server().runtime.threads.is_winding_down() {
             return Err(Error::Closed);
         }
-        let mut level = match self.deepen(&key) {
+        let mut level = match self.deepen(&key)? {
             Some((hold, depth)) => {
                 // It counts from here on, so that no other guard can be taken for the last one meanwhile.
                 let level = level(hold);
@@ -89,11 +91,21 @@ impl Ledger {
         Ok(level)
     }
 
-    fn deepen(&self, key: &[u8]) -> Option<(Arc<Hold>, u32)> {
+    fn deepen(&self, key: &[u8]) -> Result<Option<(Arc<Hold>, u32)>> {
         let mut book = locked(&self.book);
-        let entry = book.entries.get_mut(key)?;
+        let Some(entry) = book.entries.get_mut(key) else { return Ok(None) };
+        if entry.is_downgrading {
+            return Err(Error::NestedDowngrade);
+        }
         entry.depth += 1;
-        Some((entry.hold.clone(), entry.depth))
+        Ok(Some((entry.hold.clone(), entry.depth)))
+    }
+
+    fn set_downgrading(&self, key: &[u8], is_downgrading: bool) -> Result<()> {
+        let mut book = locked(&self.book);
+        let entry = book.entries.get_mut(key).filter(|entry| entry.depth == 1).ok_or(Error::NestedDowngrade)?;
+        entry.is_downgrading = is_downgrading;
+        Ok(())
     }
 
     fn holding(&self, request: &Request) -> Vec<Arc<Claim>> {
@@ -106,7 +118,8 @@ impl Ledger {
         book.grants += 1;
         let age = book.grants;
         book.by_age.insert(age, hold.claim.clone());
-        book.entries.insert(hold.claim.key.clone(), Entry { hold: hold.clone(), depth: 1, min_hold: None, age });
+        let entry = Entry { hold: hold.clone(), depth: 1, min_hold: None, age, is_downgrading: false };
+        book.entries.insert(hold.claim.key.clone(), entry);
         hold
     }
 
@@ -159,11 +172,11 @@ impl Level {
         parse(self.hold.call(command, self.patience()).await?)
     }
 
+    /// Unless it succeeds, the caller must release this level.
     pub async fn downgrade(&self) -> Result<()> {
-        if self.ledger.depth(&self.hold.claim.key) > 1 {
-            return Err(Error::NestedDowngrade);
-        }
-        self.hold.downgrade(self.patience()).await
+        self.ledger.set_downgrading(&self.hold.claim.key, true)?;
+        self.hold.downgrade(self.patience()).await?;
+        self.ledger.set_downgrading(&self.hold.claim.key, false)
     }
 
     pub async fn release(&mut self) -> Result<()> {

@@ -80,6 +80,26 @@ async fn a_cancelled_re_entry_leaves_the_outer_hold_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_re_entry_cannot_overtake_a_downgrade() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port);
+    let client = Client::with_options(proxy.client(), renewed(600_000).timeout(PATIENCE));
+    let mut owner = client.owner();
+    let outer = owner.acquire("k", Terms::exclusive()).await.unwrap();
+    proxy.stall_at("LOCK.DOWNGRADE", Requests);
+    let reenter = async {
+        wait_until("the downgrade is on its way", || proxy.keeps_back(Requests));
+        let inner = owner.acquire("k", Terms::exclusive()).await;
+        proxy.resume(Requests);
+        inner
+    };
+    let (reader, writer) = tokio::join!(biased; outer.downgrade(), reenter);
+    assert!(matches!(writer, Err(Error::NestedDowngrade)), "a writer, on a lock that readers can enter");
+    owner.acquire("k", Terms::shared()).await.unwrap().release().await.unwrap();
+    reader.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_hold_is_renewed_while_the_runtime_is_blocked_and_its_end_is_signalled() {
     let server = Server::start();
     let client = Client::with_options(server.client(), renewed(1200));
