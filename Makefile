@@ -66,7 +66,7 @@ test-fresh:
 	scripts/test-fresh $(ARGS)
 
 test-matrix: build
-	@scripts/need cli
+	@scripts/need cli openssl
 	@set -e; for package in $(SERVERS); do \
 		server=$$(scripts/server $$package); \
 		"$$server" --version; \

@@ -19,6 +19,7 @@ mod searches;
 mod stalls;
 mod timers;
 mod uncontended;
+mod waiters;
 mod watch;
 mod wire;
 
@@ -38,6 +39,7 @@ enum Part {
     Uncontended,
     Contended,
     Libraries,
+    Waiters,
     #[value(alias = "expiry")]
     Timers,
     Memory,
@@ -99,6 +101,7 @@ fn main() -> std::io::Result<()> {
             Part::Uncontended => uncontended::run(effort, &mut results),
             Part::Contended => contended::run(effort, &mut results),
             Part::Libraries => libraries::run(effort, &mut results),
+            Part::Waiters => waiters::run(effort, &mut results),
             Part::Timers => timers::run(effort, &modules, &mut results),
             Part::Memory => memory::run(effort, &modules, &mut results),
             Part::Scale => scale::run(effort, &mut results),

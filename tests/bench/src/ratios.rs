@@ -11,7 +11,7 @@ use crate::results::{CPU, Results, summary, with_spread};
 use crate::scale::{BYTES, HELD};
 use crate::uncontended::{ONE_AT_A_TIME, PIPELINED};
 use crate::watch::{WAIT, YARDSTICK};
-use crate::{memory, searches, stalls, timers};
+use crate::{memory, searches, stalls, timers, waiters};
 
 use Bound::{AtLeast, AtMost, Unbounded};
 
@@ -86,10 +86,11 @@ impl Results {
 }
 
 /// The user's page has a table for each of these, under the heading given here.
-pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 5] {
+pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 6] {
     [
         ("A free lock", uncontended(results)),
         ("A busy lock", contended(results)),
+        ("The Rust client", rust_client(results)),
         ("Memory", memory(results)),
         ("Many locks, waiters and holders", scale(results)),
         ("Keeping other clients waiting", waits(results)),
@@ -144,6 +145,23 @@ fn contended(results: &Results) -> Vec<Row> {
         ),
         row("Fairness among 64 clients, by Jain's index (1 is even)", AtLeast(0.99), results.samples(some, LOCK, JAIN)),
     ]
+}
+
+fn rust_client(results: &Results) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (face, name) in [("blocking", waiters::BLOCKING), ("async", waiters::ASYNC)] {
+        for case @ (count, work_ms) in waiters::CASES {
+            let what = format!("Grants/s, {count} at a time, {work_ms} ms of work: {face} / raw");
+            let bound = if work_ms > 0 { AtLeast(0.8) } else { Unbounded };
+            rows.push((what, bound, results.ratio(&waiters::table(case), name, waiters::RAW, GRANTS)));
+        }
+        let [alone, .., crowd] = waiters::CASES.map(waiters::table);
+        let connections = results.samples(&crowd, name, waiters::CONNECTIONS);
+        rows.push((format!("Connections for 1000 waiters, {face}"), AtMost(20.0), connections));
+        let commands = results.samples(&alone, name, waiters::COMMANDS);
+        rows.push((format!("Commands to take and free a free lock, {face}"), AtMost(2.01), commands));
+    }
+    rows
 }
 
 fn memory(results: &Results) -> Vec<Row> {
