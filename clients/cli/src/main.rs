@@ -80,7 +80,7 @@ fn run_locked<A: Send + 'static>(
     let guardian =
         Guardian::start().map_err(|error| fail(CANNOT_RUN, format_args!("cannot start a process: {error}")))?;
     let guard = wait::acquire(client, arguments, terms, events)?;
-    // So that the minimum also holds if this host crashes, and one that the server would refuse is refused before the job.
+    // So that the minimum also holds if this host crashes.
     if let Some(min_hold) = min_hold.filter(|span| *span > arguments.lease()) {
         guard
             .renew(min_hold)

@@ -89,7 +89,7 @@ fn bad_usage_names_its_cause() {
         ("--lease 0 k true", "more than 0"),
         ("--lease 1e9 k true", "ttl"),
         ("--lease 1e19 k true", "ttl"),
-        ("--min-hold 1e9 j true", "--min-hold"),
+        ("--min-hold 1e9 j true", "MINHOLD"),
         ("--permits 3/2 k true", "W/N"),
         ("--permits 0/2 k true", "W/N"),
         ("--permits 2 k true", "W/N"),
