@@ -2,6 +2,7 @@
 
 mod error;
 pub mod guarded;
+pub mod number;
 pub mod parse;
 pub mod reply;
 pub mod settings;

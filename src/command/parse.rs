@@ -1,12 +1,11 @@
 //! Reads a command's arguments after its key. Everything is checked here, before anything changes.
 
+use super::number::{MAX_MS, whole_number};
 use super::settings::{Setting, Settings};
 use super::table::{self, Command, Keyword};
 use super::{Error, Quoted};
 use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Release, Renew, Terms, Tie, Token};
 
-/// The longest span that any argument or setting takes: about 3,000 years, which is what lets stored fixtures outlive any test.
-pub const MAX_MS: Millis = 100_000_000_000_000;
 const MAX_KEEP_PLACE_MS: Millis = 60_000;
 const MAX_DEPTH: i64 = i32::MAX as i64;
 const MAX_NAME_BYTES: usize = 128;
@@ -33,7 +32,11 @@ pub fn acquire<'a>(
 ) -> Result<Acquire<'a>, Error> {
     let token = token(&mut args)?;
     let ttl_ms = lease_ms("ttl-ms", args.next().unwrap_or_default(), settings)?;
-    let options = Options::read(args, &table::ACQUIRE)?;
+    let mut options = Options::read(args, &table::ACQUIRE)?;
+    if options.holding.len() > 1 {
+        options.holding.sort_unstable();
+        options.holding.dedup();
+    }
     let mode = match (options.has(Keyword::Shared), options.get(Keyword::Limit), options.get(Keyword::Permits)) {
         (false, None, None) => Mode::EXCLUSIVE,
         (true, None, None) => Mode::SHARED,
@@ -98,14 +101,6 @@ pub fn fence<'a>(args: &mut impl Arguments<'a>) -> Result<Fence, Error> {
     number("fence", args.next().unwrap_or_default(), (COUNT, 1, Fence::MAX)).map(Fence)
 }
 
-/// Digits only. `str::parse` would need a UTF-8 pass first, on every command.
-pub fn whole_number(digits: &[u8]) -> Option<i64> {
-    if !(1..=18).contains(&digits.len()) {
-        return None;
-    }
-    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0')))
-}
-
 /// `word` is capital letters only, so clearing one bit folds the case.
 fn is_word(typed: &[u8], word: &str) -> bool {
     typed.len() == word.len() && typed.iter().zip(word.bytes()).all(|(typed, letter)| typed & !0x20 == letter)
@@ -156,6 +151,7 @@ struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
+    #[inline(always)]
     fn read(mut args: impl Arguments<'a>, command: &Command) -> Result<Self, Error> {
         let mut options = Self::default();
         while let Some(typed) = args.next() {
@@ -225,6 +221,7 @@ fn permit_limit<'a>(args: &mut impl Arguments<'a>, permits: i64) -> Result<u32, 
     }
 }
 
+#[inline(always)]
 fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
     match keyword {
         Keyword::Depth => Some((COUNT, i64::from(command.verb == table::Verb::Acquire), MAX_DEPTH)),

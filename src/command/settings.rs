@@ -1,7 +1,7 @@
 //! The `lock.*` settings, and the module arguments that preset them.
 
 use super::Quoted;
-use super::parse::{MAX_MS, whole_number};
+use super::number::{MAX_MS, whole_number};
 use crate::engine::Limits;
 use crate::lock::Depth;
 

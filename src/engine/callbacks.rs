@@ -6,9 +6,6 @@ use super::server::Server;
 use super::state::Engine;
 use crate::lock::{Connection, Holds, Name};
 
-/// A smaller step back delays nothing by more than a heartbeat.
-const NOTICEABLE_STEP_US: i64 = 100_000;
-
 impl Engine {
     /// The key is losing this value, which lives on elsewhere after RENAME or MOVE.
     pub fn unlinked(&self, server: &impl Server, name: Name, holds: &Holds) {
@@ -86,8 +83,7 @@ impl Engine {
     pub fn heartbeat(&self, server: &impl Server) {
         let Ok(state) = self.state.try_borrow() else { return };
         let now_us = server.now_us();
-        let offset_us = now_us - server.steady_us();
-        if self.clock_offset_us.replace(Some(offset_us)) > Some(offset_us + NOTICEABLE_STEP_US) {
+        if self.timer.has_stepped_back(server, now_us) {
             self.inbox.push(Notice::Reconsider);
         }
         if !self.inbox.is_empty() || (state.watches_connections && !state.registry.ties.has_rows()) {

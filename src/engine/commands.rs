@@ -28,8 +28,9 @@ impl Engine {
 
     pub fn release(&self, server: &impl Server, name: Name, request: &Release) -> Result<Depth, Refusal> {
         // The first release replays RELEASE through its parser, and would keep the hold on meeting MINHOLD.
-        let cause = if request.min_hold_ms.is_some() { Cause::Command } else { Cause::Release };
-        Ok(self.change(server, (name, cause(request.token)), |lock| lock.release(request))?.0)
+        let cause =
+            if request.min_hold_ms.is_some() { Cause::Command(request.token) } else { Cause::Release(request.token) };
+        Ok(self.change(server, (name, cause), |lock| lock.release(request))?.0)
     }
 
     pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Millis, Refusal> {

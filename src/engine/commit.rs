@@ -1,7 +1,7 @@
 //! The one way in which a primary changes a lock: open, settle, decide, store, replicate, notify, wake (1).
 
 use super::id::LockId;
-use super::registry::{Position, Seen};
+use super::registry::Position;
 use super::server::{Content, Event, Key, Server};
 use super::state::{Engine, State};
 use crate::lock::{
@@ -14,6 +14,8 @@ const RECHECK_MS: Millis = 1000;
 const STRING_POLL_MS: Millis = 5;
 /// Bounds the looks at queues that have no blocked call, whose number only memory limits.
 const IDLE_RECHECKS_PER_MS: usize = 4;
+/// Waking the server costs more than a look, so slow looks are taken in batches, this far apart.
+const IDLE_BATCH_MS: Millis = 50;
 
 /// Why a step is taken.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +57,7 @@ impl Engine {
         let State { registry, releases, effects, payload, .. } = state;
         effects.clear();
         let evicted = if registry.evicted.is_empty() { None } else { registry.evicted.take(name) };
-        let (position, entry_count, flushes) = (registry.find(name), registry.entry_count(), registry.flush_count());
+        let (position, entry_count) = (registry.find(name), registry.entry_count());
         let (entry, ties) = registry.lend(position);
         let is_wake = matches!(cause, Cause::Wake);
         let key_expiry = if is_wake { key.expiry() } else { None };
@@ -67,7 +69,7 @@ impl Engine {
         let holds = if let Content::Lock(holds) = content { holds } else { &mut fresh };
 
         // A copy that outlived the step would make it copy a crowd.
-        let was_seen = entry.seen.take().is_some();
+        let was_copied = entry.seen.as_mut().is_some_and(|seen| seen.holds.take().is_some());
         let (queue, fences) = (&mut entry.queue, &self.fences);
         let mut lock = Lock { name, holds, queue, fences, releases, conditions: &conditions, effects };
         if let Some(tied) = entry.ties.as_deref_mut().filter(|tied| ties.may_have_abandoned(tied)) {
@@ -85,8 +87,9 @@ impl Engine {
         }
         let is_changed = is_write_back || !lock.effects.changes.is_empty();
         let mut wake_at = next_wake(&lock, key_expiry.filter(|_| !is_changed), entry_count);
-        if was_seen && lock.queue.has_lists() {
-            entry.seen = Some(Box::new(Seen { holds: lock.holds.clone(), flushes }));
+        if let Some(seen) = &mut entry.seen {
+            seen.holds = (was_copied && lock.queue.has_lists()).then(|| lock.holds.clone());
+            seen.suspects.take_if(|_| lock.holds.len() < 2);
         }
         if entry.has_abandoned() {
             wake_at = Some(conditions.now);
@@ -112,6 +115,7 @@ impl Engine {
     }
 
     /// What follows the write, or follows a step that could not write and touched only the queue.
+    #[inline(always)]
     pub(super) fn conclude(
         &self,
         server: &impl Server,
@@ -136,8 +140,10 @@ impl Engine {
         if server.events_are_on() {
             self.announce(server, name, &effects.changes);
         }
-        if id.is_some() {
+        if !effects.ties.is_empty() {
             self.plan(server, registry, conditions.now_us, false);
+        } else if let Some(at) = wake_at {
+            self.timer.ring_by(server, at, conditions.now_us);
         }
         id
     }
@@ -166,6 +172,7 @@ impl Engine {
     }
 }
 
+#[inline(always)]
 fn next_wake(lock: &Lock, key_expiry: Option<Millis>, entry_count: usize) -> Option<Millis> {
     let next_step_at = lock.next_step_at();
     if lock.queue.is_empty() {
@@ -173,9 +180,11 @@ fn next_wake(lock: &Lock, key_expiry: Option<Millis>, entry_count: usize) -> Opt
     }
     let Conditions { now, obstacle, .. } = *lock.conditions;
     let polls = obstacle == Some(Obstacle::StringLock) && lock.queue.head().is_some_and(Place::takes_its_turn);
-    let mut recheck_ms = if polls { STRING_POLL_MS } else { RECHECK_MS };
-    if !lock.queue.has_blocked_call() {
-        recheck_ms = recheck_ms.max((entry_count / IDLE_RECHECKS_PER_MS) as Millis);
-    }
-    earliest(earliest(next_step_at, key_expiry.map(|at| at + 1)), Some(now + recheck_ms))
+    let recheck_ms = if polls { STRING_POLL_MS } else { RECHECK_MS };
+    let idle_ms = if lock.queue.has_blocked_call() { 0 } else { (entry_count / IDLE_RECHECKS_PER_MS) as Millis };
+    let recheck_at = match idle_ms > recheck_ms.max(IDLE_BATCH_MS) {
+        true => (now + idle_ms) / IDLE_BATCH_MS * IDLE_BATCH_MS,
+        false => now + recheck_ms.max(idle_ms),
+    };
+    earliest(earliest(next_step_at, key_expiry.map(|at| at + 1)), Some(recheck_at))
 }

@@ -7,9 +7,11 @@ use hashbrown::HashMap;
 
 use super::id::LockId;
 use super::registry::Registry;
-use crate::lock::{Acquire, Holds, Millis, Mode, Occupancy, Place, Places, Token};
+use crate::lock::{Acquire, Hold, Holds, Millis, Mode, Occupancy, Place, Places, Token};
 
-const MAX_STEPS: usize = 10_000;
+pub const MAX_STEPS: usize = 10_000;
+/// A step hashes and compares names, so long ones count as more steps.
+const BYTES_PER_STEP: usize = 256;
 const MAX_KEYS_REPORTED: usize = 8;
 /// The number of a place that the caller has yet to take.
 const LAST: u64 = u64::MAX;
@@ -100,8 +102,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn step(&mut self) -> Result<(), OutOfSteps> {
-        self.steps += 1;
+    fn step(&mut self, name_bytes: usize) -> Result<(), OutOfSteps> {
+        self.steps += 1 + name_bytes / BYTES_PER_STEP;
         if self.steps > MAX_STEPS { Err(OutOfSteps) } else { Ok(()) }
     }
 
@@ -111,32 +113,32 @@ impl Search<'_> {
         if index == self.locks.len() {
             let unserved = self.registry.queue_of(id.name()).places().peekable();
             let (pins, wanted) = Default::default();
-            self.locks.push(Waited { id: id.clone(), occupancy: Occupancy::EMPTY, pins, wanted, unserved });
+            self.locks.push(Waited { id: id.clone(), occupancy: Occupancy::default(), pins, wanted, unserved });
         }
         self.locks[index].wanted.entry(number).or_default();
         index
     }
 
     fn find_pinned_holds(&mut self, lock: usize, holds: &Holds) -> Result<(), OutOfSteps> {
-        // From the smaller side: a crowd of readers can be as large as the lists are many.
-        let named = self.registry.holding.tokens();
-        let mut candidates = Vec::new();
-        if holds.len() <= named.len() + self.request.holding.len() {
-            for hold in holds.iter() {
-                self.step()?;
-                candidates.push(hold);
-            }
-        } else {
-            for token in named.map(Token::bytes).chain(self.request.holding.iter().copied()) {
-                self.step()?;
-                candidates.extend(holds.get(token));
-            }
-            candidates.sort_unstable_by_key(|hold| &hold.token);
-            candidates.dedup();
-        }
         let name = self.locks[lock].id.name();
+        let candidates: Vec<&Hold> = match self.registry.seen(name).and_then(|seen| seen.suspects.as_ref()) {
+            // Only those of the caller's lock have just been brought up to date.
+            Some(suspects) if lock == 0 => {
+                let own = self.request.holding.iter().copied().filter(|token| !suspects.tokens.contains(*token));
+                suspects
+                    .tokens
+                    .iter()
+                    .map(Token::bytes)
+                    .chain(own)
+                    .filter_map(|token| holds.get(token))
+                    .take(MAX_STEPS + 1)
+                    .collect()
+            }
+            _ => holds.iter().take(MAX_STEPS + 1).collect(),
+        };
         let tied = self.registry.get(name).and_then(|(_, tied)| tied);
         for hold in candidates {
+            self.step(hold.token.bytes().len())?;
             let is_abandoned = tied.is_some_and(|tied| self.registry.ties.is_abandoned(tied, hold.fence));
             if hold.is_live(self.now)
                 && !is_abandoned
@@ -156,11 +158,11 @@ impl Search<'_> {
             return Ok(Some(*known));
         }
         let (registry, mut places) = (self.registry, Vec::new());
-        if self.request.holding.contains(&token.bytes()) {
+        if self.request.holding.binary_search(&token.bytes()).is_ok() {
             places.push((0, self.own_number));
         }
         for list in registry.holding.lists_naming(token) {
-            self.step()?;
+            self.step(list.lock.name().key.len() + list.waiter.bytes().len())?;
             // The call's list takes the place of the one that its place had.
             let is_replaced = list.waiter.bytes() == self.request.token && list.lock == self.locks[0].id;
             let place = registry.queue_of(list.lock.name()).place_of(list.waiter.bytes());
@@ -224,7 +226,7 @@ impl Search<'_> {
             if number == *first_wanted.key() {
                 return Ok(Some(first_wanted.remove_entry()));
             }
-            self.step()?;
+            self.step(0)?;
         }
     }
 

@@ -9,6 +9,7 @@ mod evicted;
 mod holding;
 mod id;
 mod inbox;
+mod peek;
 mod registry;
 mod replay;
 mod ring;

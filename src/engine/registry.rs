@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use super::blocked::Waiting;
 use super::evicted::Evicted;
-use super::holding::Holding;
+use super::holding::{Holding, Suspects};
 use super::id::LockId;
 use super::sweep::Sweep;
 use super::ties::{LockTies, Row, Ties};
@@ -26,16 +26,31 @@ pub struct Entry {
     counted_places: usize,
 }
 
-/// A lock's holds as of its last step, kept in a cluster while a place in its queue has a HOLDING list.
+/// What the deadlock search remembers of a lock's holds. Anything that replaces the key's value voids it.
+#[derive(Default)]
 pub struct Seen {
-    pub holds: Holds,
-    /// `Registry::flush_count` at that time.
-    pub flushes: u64,
+    /// In a cluster, while a place in the queue has a HOLDING list: the holds as of the last step.
+    pub holds: Option<Holds>,
+    /// While there are several holds.
+    pub suspects: Option<Suspects>,
+    /// `Registry::flush_count` when this was made.
+    flushes: u64,
+}
+
+impl Seen {
+    fn forget(&mut self) {
+        self.holds = self.holds.take().map(|_| Holds::default());
+        self.suspects = None;
+    }
 }
 
 impl Entry {
     pub fn has_abandoned(&self) -> bool {
         self.ties.as_ref().is_some_and(|ties| ties.has_abandoned())
+    }
+
+    fn seen_since(&mut self, flushes: u64) -> &mut Seen {
+        self.seen.get_or_insert_with(|| Box::new(Seen { flushes, ..Seen::default() }))
     }
 
     fn is_idle(&self) -> bool {
@@ -81,14 +96,8 @@ impl Registry {
         self.entries.iter().map(|(id, entry)| (id.name(), &entry.queue))
     }
 
-    pub fn last_seen(&self, name: Name) -> Option<&Holds> {
-        let seen = self.entries.get(&name)?.seen.as_ref()?;
-        let flushed = self.last_flushes.get(&None).max(self.last_flushes.get(&Some(name.db)));
-        (Some(&seen.flushes) >= flushed).then_some(&seen.holds)
-    }
-
-    pub fn flush_count(&self) -> u64 {
-        self.flush_count
+    pub fn seen(&self, name: Name) -> Option<&Seen> {
+        self.entries.get(&name)?.seen.as_deref().filter(|seen| seen.flushes >= last_flush(&self.last_flushes, name.db))
     }
 
     /// Gives the request's HOLDING list to its place, if it has one. From then on, steps keep `holds` up to date.
@@ -98,18 +107,35 @@ impl Registry {
         if let Some(unused) = entry.queue.set_list(request.token, list) {
             self.holding.remove(unused);
         }
-        entry.seen = holds.map(|holds| Box::new(Seen { holds, flushes: self.flush_count }));
+        if holds.is_some() {
+            entry.seen_since(self.flush_count).holds = holds;
+        }
+    }
+
+    /// See `Holding::update`. A step on the lock has just been taken.
+    pub fn update_suspects(&mut self, name: Name, holds: &Holds, most: usize) -> bool {
+        let Some(entry) = self.entries.get_mut(&name).filter(|_| holds.len() > 1) else { return true };
+        self.holding.update(entry.seen_since(self.flush_count).suspects.get_or_insert_default(), holds, most)
     }
 
     pub fn knows(&self, name: Name) -> bool {
         self.entries.contains_key(&name) || self.evicted.get(name).is_some()
     }
 
-    /// Finds the lock's entry, and takes away any ties that a flush has ended.
+    /// Finds the lock's entry, and takes out of it what a flush has ended.
+    #[inline(always)]
     pub fn find(&mut self, name: Name) -> Position {
+        if self.entries.is_empty() { Position(None) } else { self.look_up(name) }
+    }
+
+    fn look_up(&mut self, name: Name) -> Position {
         let Some((index, _, entry)) = self.entries.get_full_mut(&name) else { return Position(None) };
         if let Some(ended) = entry.ties.take_if(|ties| !self.ties.is_current(name.db, ties)) {
             self.ties.untie_all(name.db, *ended);
+        }
+        if let Some(seen) = entry.seen.as_mut().filter(|seen| seen.flushes < last_flush(&self.last_flushes, name.db)) {
+            seen.forget();
+            seen.flushes = self.flush_count;
         }
         Position(Some(index))
     }
@@ -120,6 +146,7 @@ impl Registry {
     }
 
     /// Brings the indexes up to date after a step on the entry from `lend`. Returns the lock's id, if it has an entry.
+    #[inline(always)]
     pub fn record(
         &mut self,
         (name, position): (Name, Position),
@@ -150,6 +177,9 @@ impl Registry {
         }
         while let Some(list) = entry.queue.ended_lists.pop() {
             self.holding.remove(list);
+        }
+        if let Some(suspects) = entry.seen.as_mut().and_then(|seen| seen.suspects.as_mut()) {
+            self.holding.follow(suspects, &effects.changes);
         }
         self.places = self.places + entry.queue.len() - entry.counted_places;
         entry.counted_places = entry.queue.len();
@@ -190,7 +220,7 @@ impl Registry {
                 self.ties.untie_all(id.name().db, *ties);
             }
             if let Some(seen) = &mut entry.seen {
-                seen.holds = Holds::default();
+                seen.forget();
             }
             wake_by(&mut self.wakes, id, entry, now);
         }
@@ -301,7 +331,7 @@ impl Registry {
         self.places
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         let has_write_backs = !self.evicted.is_empty() || self.evicted.next_pass_at().is_some();
         self.entries.is_empty() && self.postponed.is_empty() && !has_write_backs && !self.ties.has_rows()
     }
@@ -323,6 +353,10 @@ impl Registry {
             self.entries.shrink_to(self.entries.len() * 2);
         }
     }
+}
+
+fn last_flush(last_flushes: &BTreeMap<Option<i32>, u64>, db: i32) -> u64 {
+    last_flushes.get(&None).max(last_flushes.get(&Some(db))).copied().unwrap_or(0)
 }
 
 /// Only ever moves a wake earlier: an early step is harmless, and a busy lock then leaves the index alone.

@@ -31,8 +31,6 @@ pub struct Engine {
     pub(super) stats: Stats,
     pub(super) limits: Cell<Limits>,
     pub(super) primary_since_us: Cell<i64>,
-    /// The wall clock less the steady one, at the last heartbeat.
-    pub(super) clock_offset_us: Cell<Option<i64>>,
 }
 
 /// What a command or a ring has to itself.
@@ -59,7 +57,6 @@ impl Engine {
             stats: Stats::default(),
             limits: Cell::new(limits),
             primary_since_us: Cell::new(steady_us),
-            clock_offset_us: Cell::new(None),
         }
     }
 

@@ -55,6 +55,7 @@ pub struct Stats {
 }
 
 impl Stats {
+    #[inline(always)]
     pub fn count_effects(&self, effects: &Effects, now: Millis) {
         for change in &effects.changes {
             match change {
@@ -100,6 +101,7 @@ impl Stats {
     }
 
     /// The hold that a stand-in replaced was counted at its release.
+    #[inline(always)]
     fn count_end(&self, ending: &Counter, hold: &Hold, at: Millis) {
         if !hold.is_stand_in() {
             ending.add(1);

@@ -13,6 +13,8 @@ const BACKLOG_STEP_MS: Millis = 250;
 const MOST_TURNS: i64 = 4;
 /// Two readings of the clocks differ by less than this unless the wall clock has stepped.
 const JITTER_US: i64 = 2000;
+/// A smaller step back delays nothing by more than a heartbeat.
+const NOTICEABLE_STEP_US: i64 = 100_000;
 
 /// The server files a timer under its wall clock but sleeps by its steady one, so it rings once both have passed.
 #[derive(Clone, Copy)]
@@ -25,6 +27,8 @@ struct Due {
 pub struct Timer {
     due: Cell<Option<Due>>,
     is_ringing: Cell<bool>,
+    /// The furthest that the wall clock has been ahead of the steady one when something was planned.
+    highest_offset_us: Cell<Option<i64>>,
 }
 
 impl Timer {
@@ -34,9 +38,10 @@ impl Timer {
         if self.is_ringing.get() {
             return;
         }
+        let now = self.read_clocks(server, now_us);
         let delay_ms = (at - now_us / 1000).max(0);
         let delay_us = delay_ms * 1000;
-        let wanted = Due { wall_us: now_us + delay_us, steady_us: server.steady_us() + delay_us };
+        let wanted = Due { wall_us: now_us + delay_us, steady_us: now.steady_us + delay_us };
         let is_soon_enough =
             |due: Due| due.wall_us / 1000 <= wanted.wall_us / 1000 && due.steady_us <= wanted.steady_us + JITTER_US;
         if !self.due.get().is_some_and(is_soon_enough) {
@@ -50,9 +55,25 @@ impl Timer {
     }
 
     pub fn begin_ring(&self, server: &impl Server) -> Ring<'_> {
-        let began = Due { wall_us: server.now_us(), steady_us: server.steady_us() };
+        let began = self.read_clocks(server, server.now_us());
         self.is_ringing.set(true);
         Ring { timer: self, due: self.due.take().unwrap_or(began), began }
+    }
+
+    /// Whether what was planned for a span from its time, and not for a lease's end, may now be far too late.
+    pub fn has_stepped_back(&self, server: &impl Server, now_us: i64) -> bool {
+        let offset_us = now_us - server.steady_us();
+        let has_stepped = self.highest_offset_us.get() > Some(offset_us + NOTICEABLE_STEP_US);
+        if has_stepped {
+            self.highest_offset_us.set(None);
+        }
+        has_stepped
+    }
+
+    fn read_clocks(&self, server: &impl Server, wall_us: i64) -> Due {
+        let steady_us = server.steady_us();
+        self.highest_offset_us.set(self.highest_offset_us.get().max(Some(wall_us - steady_us)));
+        Due { wall_us, steady_us }
     }
 }
 

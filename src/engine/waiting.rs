@@ -50,8 +50,11 @@ impl Engine {
 
     fn refuse_deadlock(&self, server: &impl Server, lock: (LockId, Holds), request: &Acquire) -> Result<(), Failure> {
         let mut state = self.state()?;
+        let is_up_to_date = state.registry.update_suspects(lock.0.name(), &lock.1, deadlock::MAX_STEPS);
         let registry = &state.registry;
-        match deadlock::search(registry, lock, request, server.now(), |id| holds_of(server, registry, id.name())) {
+        let search =
+            || deadlock::search(registry, lock, request, server.now(), |id| holds_of(server, registry, id.name()));
+        match if is_up_to_date { search() } else { Verdict::GaveUp } {
             Verdict::TurnWillCome => {}
             Verdict::GaveUp => self.stats.abandoned_searches.add(1),
             Verdict::Deadlock(mut deadlock) => {
@@ -71,7 +74,7 @@ impl Engine {
 fn holds_of(server: &impl Server, registry: &Registry, name: Name) -> Holds {
     // From Redis 7.4 on, a cluster looks for any key in the slot of the command that is running.
     if server.is_cluster() {
-        return registry.last_seen(name).cloned().unwrap_or_default();
+        return registry.seen(name).and_then(|seen| seen.holds.clone()).unwrap_or_default();
     }
     match server.read(name).content() {
         Content::Lock(holds) => holds.clone(),

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::roster::{Roster, Slot};
-use super::{Fence, Hold, Millis};
+use super::{Fence, Hold, Millis, Occupancy};
 
 /// Several holds on one lock, indexed so that the cost per holder stays flat.
 #[derive(Clone, Debug, Default)]
@@ -9,7 +9,7 @@ pub(super) struct Crowd {
     holds: Roster<Hold>,
     by_deadline: BTreeSet<(Millis, Slot)>,
     by_age: BTreeSet<(Fence, Slot)>,
-    permits: u64,
+    pub occupancy: Occupancy,
 }
 
 impl Crowd {
@@ -17,12 +17,9 @@ impl Crowd {
         self.holds.len()
     }
 
+    #[inline(never)]
     pub fn get(&self, token: &[u8]) -> Option<&Hold> {
         Some(&self.holds[self.holds.find(token)?])
-    }
-
-    pub fn permits(&self) -> u64 {
-        self.permits
     }
 
     pub fn by_deadline(&self) -> impl Iterator<Item = &Hold> {
@@ -43,7 +40,7 @@ impl Crowd {
 
     pub fn insert(&mut self, hold: Hold) {
         let (deadline, fence) = (hold.deadline, hold.fence);
-        self.permits += u64::from(hold.mode.permits());
+        self.occupancy.add(hold.mode);
         let slot = self.holds.insert(hold);
         self.by_deadline.insert((deadline, slot));
         self.by_age.insert((fence, slot));
@@ -61,10 +58,11 @@ impl Crowd {
         None
     }
 
+    #[inline(never)]
     pub fn remove(&mut self, token: &[u8]) -> Option<Hold> {
         let slot = self.holds.find(token)?;
         let hold = self.holds.remove(slot);
-        self.permits -= u64::from(hold.mode.permits());
+        self.occupancy.remove(hold.mode);
         self.by_deadline.remove(&(hold.deadline, slot));
         self.by_age.remove(&(hold.fence, slot));
         if self.holds.is_sparse() {

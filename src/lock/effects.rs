@@ -13,6 +13,7 @@ pub struct Effects {
 }
 
 impl Effects {
+    #[inline(always)]
     pub fn clear(&mut self) {
         self.changes.clear();
         self.ties.clear();

@@ -97,6 +97,7 @@ pub fn decode_changes(payload: &[u8]) -> Result<Vec<Record>, FormatError> {
     }
 }
 
+#[inline(always)]
 pub fn encode_hold(hold: &Hold, out: &mut Vec<u8>) {
     let mut fixed = [0; 40];
     fixed[..8].copy_from_slice(&hold.fence.0.to_le_bytes());
@@ -120,6 +121,7 @@ pub fn load_hold(bytes: &[u8], holds: &mut Holds) -> Result<(), FormatError> {
     Ok(())
 }
 
+#[inline(always)]
 fn encode_token(token: &Token, out: &mut Vec<u8>) {
     let bytes = token.bytes();
     out.extend_from_slice(&(bytes.len() as u16).to_le_bytes());

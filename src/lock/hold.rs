@@ -4,7 +4,7 @@ use super::{Fence, Millis, Token};
 pub type Depth = u32;
 
 /// Exclusive, shared, shared up to a limit, or a number of permits. One `u32`, which is also its stored form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode(pub(super) u32);
 
 impl Mode {
@@ -30,7 +30,7 @@ impl Mode {
 }
 
 /// What decides whether one more hold may join some others (1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Occupancy {
     /// That of any of them, if there is one.
     pub(super) mode: Mode,
@@ -39,8 +39,6 @@ pub struct Occupancy {
 }
 
 impl Occupancy {
-    pub const EMPTY: Self = Self { mode: Mode::EXCLUSIVE, holds: 0, permits: 0 };
-
     /// Whether a hold of this mode can stand beside them, whatever it was granted under.
     pub fn admits(self, mode: Mode) -> bool {
         let is_under_limit = self.mode == mode && self.holds < mode.0 as usize;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::crowd::Crowd;
-use super::{Hold, Millis, Occupancy};
+use super::{Hold, Millis, Mode, Occupancy};
 
 /// The value of a lock's key: its holds, which can all coexist. Cloning takes constant time.
 #[derive(Clone, Debug, Default)]
@@ -29,13 +29,20 @@ impl Holds {
         }
     }
 
+    pub fn is_exclusive(&self) -> bool {
+        matches!(&self.0, Store::One(hold) if hold.mode == Mode::EXCLUSIVE)
+    }
+
     pub fn occupancy(&self) -> Occupancy {
-        let Some(Hold { mode, .. }) = self.first_to_end() else { return Occupancy::EMPTY };
-        let permits = self.parts().1.map_or(mode.permits().into(), Crowd::permits);
-        Occupancy { mode: *mode, holds: self.len(), permits }
+        match &self.0 {
+            Store::Empty => Occupancy::default(),
+            Store::One(hold) => Occupancy { mode: hold.mode, holds: 1, permits: hold.mode.permits().into() },
+            Store::Many(crowd) => crowd.occupancy,
+        }
     }
 
     /// The token's hold, even if its lease has ended.
+    #[inline(always)]
     pub fn get(&self, token: &[u8]) -> Option<&Hold> {
         match &self.0 {
             Store::Empty => None,
@@ -73,6 +80,7 @@ impl Holds {
     }
 
     /// Adds a hold that the occupancy admits, for a token that has none.
+    #[inline(always)]
     pub(super) fn insert(&mut self, hold: Hold) {
         match self.0 {
             Store::Empty => self.0 = Store::One(hold),
@@ -80,6 +88,7 @@ impl Holds {
         }
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, token: &[u8]) -> Option<Hold> {
         if let Store::Many(crowd) = &mut self.0 {
             let removed = Arc::make_mut(crowd).remove(token);

@@ -4,7 +4,7 @@ use super::roster::{Roster, Slot};
 use super::{Millis, Mode, Terms, Ticket, Token, earliest};
 
 /// The engine's number for a place's HOLDING list.
-pub type ListId = u32;
+pub type ListId = u64;
 
 /// What NOTIFY leaves with a place: the hold to begin in its turn, and where to say so.
 #[derive(Debug)]

@@ -39,6 +39,7 @@ pub struct Acquire<'a> {
     pub keep_place_ms: Option<Millis>,
     /// The name in NOTIFY, which comes only with KEEPPLACE and DEPTH 1.
     pub notify: Option<&'a [u8]>,
+    /// Sorted, and each once.
     pub holding: Vec<&'a [u8]>,
 }
 

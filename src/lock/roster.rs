@@ -1,6 +1,6 @@
 //! Items found by their token, each in a numbered slot that other indexes can point to in four bytes.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -30,26 +30,26 @@ impl<T: AsRef<Token>> Roster<T> {
     }
 
     pub fn find(&self, token: &[u8]) -> Option<Slot> {
-        self.slots.find(self.hasher.hash_one(token), |slot| self[*slot].as_ref().bytes() == token).copied()
+        self.slots.find(hash(&self.hasher, token), |slot| self[*slot].as_ref().bytes() == token).copied()
     }
 
     /// The item's token has no other.
     pub fn insert(&mut self, item: T) -> Slot {
         let Self { items, slots, hasher } = self;
-        if items.capacity() == 0 {
-            // Most never get a second item, and the default would be room for four.
-            items.reserve_exact(1);
+        if items.len() == items.capacity() {
+            // Most stay tiny, and the default would start with room for four.
+            items.reserve_exact(items.len().max(1));
         }
-        let hash_of = |item: &T| hasher.hash_one(item.as_ref().bytes());
-        let hash = hash_of(&item);
+        let hash_of = |item: &T| hash(hasher, item.as_ref().bytes());
+        let hashed = hash_of(&item);
         let slot = items.insert(item) as Slot;
-        slots.insert_unique(hash, slot, |slot| hash_of(&items[*slot as usize]));
+        slots.insert_unique(hashed, slot, |slot| hash_of(&items[*slot as usize]));
         slot
     }
 
     pub fn remove(&mut self, slot: Slot) -> T {
-        let hash = self.hasher.hash_one(self[slot].as_ref().bytes());
-        if let Ok(found) = self.slots.find_entry(hash, |other| *other == slot) {
+        let hashed = hash(&self.hasher, self[slot].as_ref().bytes());
+        if let Ok(found) = self.slots.find_entry(hashed, |other| *other == slot) {
             found.remove();
         }
         self.items.remove(slot as usize)
@@ -68,6 +68,13 @@ impl<T: AsRef<Token>> Roster<T> {
     pub fn heap_bytes(&self) -> usize {
         self.items.capacity() * size_of::<T>() + self.slots.allocation_size()
     }
+}
+
+#[inline(always)]
+fn hash(hasher: &DefaultHashBuilder, token: &[u8]) -> u64 {
+    let mut state = hasher.build_hasher();
+    state.write(token);
+    state.finish()
 }
 
 impl<T> Index<Slot> for Roster<T> {

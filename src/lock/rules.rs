@@ -66,6 +66,7 @@ pub struct Lock<'a> {
 }
 
 /// The token's hold, if it is live and is the one that `fence` names.
+#[inline(always)]
 pub fn live_hold<'a>(
     holds: &'a Holds,
     conditions: &Conditions,
@@ -111,6 +112,7 @@ fn answer_calls(mut place: Place, answer: Answer, effects: &mut Effects) {
 
 impl Lock<'_> {
     /// Catches up with the time, so that a newcomer is judged after those who were there first (4).
+    #[inline(always)]
     pub fn settle(&mut self) {
         if self.holds.first_to_end().is_some_and(|hold| !hold.is_live(self.conditions.now)) {
             self.expire_holds();
@@ -121,6 +123,7 @@ impl Lock<'_> {
     }
 
     /// When `settle` next has work that cannot wait for a request. A lone hold needs no step: its key expires.
+    #[inline(always)]
     pub fn next_step_at(&self) -> Option<Millis> {
         if self.queue.is_empty() && self.holds.len() < 2 {
             return None;
@@ -134,6 +137,7 @@ impl Lock<'_> {
         earliest(earliest(lease_end, grace_end), self.queue.next_alarm())
     }
 
+    #[inline(always)]
     pub fn acquire(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
         let Acquire { token, terms, .. } = request;
         let is_nested = terms.depth > Some(1);
@@ -256,6 +260,7 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(never)]
     fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
         let Acquire { token, ref terms, .. } = *request;
         let turn = self.turn_of(request)?;
@@ -300,6 +305,7 @@ impl Lock<'_> {
         Acquired::Blocked(connection, ticket)
     }
 
+    #[inline(never)]
     fn expire_holds(&mut self) {
         for _ in 0..SLICE {
             let Some(hold) = self.holds.first_to_end().filter(|hold| !hold.is_live(self.conditions.now)) else { break };
@@ -308,6 +314,7 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(never)]
     fn settle_queue(&mut self) {
         if self.conditions.obstacle == Some(Obstacle::WrongType) {
             refuse_queue(self.queue, Refusal::WrongType, self.effects);
@@ -317,6 +324,7 @@ impl Lock<'_> {
     }
 
     /// Hands the lock straight to the head, and on to its neighbours while they fit (3).
+    #[inline(always)]
     fn serve_queue(&mut self) {
         for _ in 0..SLICE {
             if self.queue.is_empty() || !self.head_can_be_served() {
@@ -326,6 +334,7 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(never)]
     fn serve_head(&mut self) {
         let Some(Place { token, since, mut calls, standing, .. }) = self.queue.remove_head() else { return };
         let waited_ms = self.conditions.now - since;
@@ -342,10 +351,17 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(always)]
     fn head_can_be_served(&self) -> bool {
-        self.queue.head().is_some_and(|head| head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit))
+        // The usual answer, on a busy lock, is had without a look at the queue.
+        !self.holds.is_exclusive()
+            && self
+                .queue
+                .head()
+                .is_some_and(|head| head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit))
     }
 
+    #[inline(always)]
     fn has_room_for(&self, mode: Mode, permit_limit: u32) -> bool {
         self.conditions.allow_grants() && self.holds.occupancy().has_room(mode, permit_limit)
     }
@@ -362,6 +378,7 @@ impl Lock<'_> {
         }
     }
 
+    #[inline(always)]
     fn begin(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Fence {
         if !self.holds.is_empty() {
             // The token's last hold may have ended without its turn in a slice having come.
@@ -400,6 +417,7 @@ impl Lock<'_> {
         self.effects.changes.push(Change::Updated(hold));
     }
 
+    #[inline(always)]
     fn end(&mut self, token: &[u8], ending: Ending) {
         if let Some(hold) = self.holds.remove(token) {
             self.effects.changes.push(Change::Ended(hold, ending));

@@ -1,5 +1,6 @@
 use std::borrow::Borrow;
 use std::cmp::Ordering;
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -7,10 +8,10 @@ use std::sync::Arc;
 const INLINE_BYTES: usize = 38;
 
 /// The bytes that name an owner. Cloning never allocates.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Token(Bytes);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Bytes {
     Inline(u8, [u8; INLINE_BYTES]),
     // Not `Rc`: the server may free a value on a background thread.
@@ -41,6 +42,12 @@ impl Token {
             Bytes::Inline(..) => 0,
             Bytes::Heap(bytes) => bytes.len() + 2 * size_of::<usize>(),
         }
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "'{}'", self.bytes().escape_ascii())
     }
 }
 

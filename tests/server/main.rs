@@ -2,6 +2,7 @@
 
 mod acl;
 mod basics;
+mod clock;
 mod cluster;
 mod copies;
 mod deadlock_oracle;
@@ -14,6 +15,7 @@ mod guarded;
 mod histograms;
 mod input;
 mod keyspace;
+mod load;
 mod manual;
 mod maps;
 mod minhold;

@@ -31,6 +31,27 @@ fn close(conn: Conn, observer: &mut Conn) {
 }
 
 #[test]
+fn a_killed_holder_holds_nothing_for_the_rest_of_the_pipeline() {
+    let (server, mut c) = start();
+    let lines = [
+        ("LOCK.HELD k a", "0"),
+        ("LOCK.CALL k a FENCE_ SET x 1", "NOTHELD"),
+        ("LOCK.RENEW k a 600000", "NOTHELD"),
+        ("LOCK.DOWNGRADE k a", "NOTHELD"),
+        ("LOCK.ACQUIRE k a 600000 DEPTH 2", "NOTHELD"),
+        ("LOCK.INFO k", "[mode, free,"),
+    ];
+    for (line, reply) in lines {
+        let mut holder = server.conn();
+        let fence = holder.int("LOCK.ACQUIRE k a 600000 AUTORELEASE");
+        let kill = format!("CLIENT KILL ID {}", holder.int("CLIENT ID"));
+        let got = text(&c.pipeline([kill, line.replace("FENCE_", &fence.to_string())])[1]);
+        assert!(got.starts_with(reply), "{line} gave {got}");
+        c.eventually("DBSIZE", "0");
+    }
+}
+
+#[test]
 fn a_tie_moves_to_the_connection_that_sent_it_last() {
     let (server, mut c) = start();
     let (mut old, mut new) = (server.conn(), server.conn());

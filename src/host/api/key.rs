@@ -56,6 +56,7 @@ impl Key for OpenKey<'_> {
         }
     }
 
+    #[inline(always)]
     fn store(&mut self, fresh: Holds, last_deadline: Option<Millis>) {
         self.is_modified = true;
         // SAFETY: see `OpenKey`. The server owns the box from here on, and gives it back to the type's `free`.
