@@ -1,5 +1,6 @@
 PORT ?= 6400
 DURATION ?= 60
+RUNS ?= 10000000
 PREFIX ?= /usr
 SERVERS ?= redis-server=7.0 redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
 # The module refuses these, or warns about them.
@@ -16,7 +17,7 @@ PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell u
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
 .PHONY: all build cli module-path server port run demo test test-module test-clients test-fresh test-matrix test-package
-.PHONY: chaos bench lint portable package install
+.PHONY: simulate fuzz chaos bench lint portable package install
 
 all: build cli
 
@@ -84,6 +85,20 @@ test-package: package server
 chaos: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
 		$(if $(SEED),--seed $(SEED)) $(if $(SETUP),--setup $(SETUP)) $(if $(CLIENT),--client $(CLIENT))
+
+simulate:
+	@scripts/need build
+	@cargo run --quiet --locked --profile simulator --package lock-simulator -- \
+		$(if $(SEED),--seed $(SEED)) $(if $(STEPS),--steps $(STEPS))
+
+# The targets have no unsafe code, so they need no sanitizer, which would need a nightly Rust.
+fuzz:
+	@scripts/need build cargo-fuzz
+	@set -e; for name in commands changes values; do \
+		mkdir -p "$(TARGET)/fuzz/$$name"; \
+		target/tools/fuzz/bin/cargo-fuzz run --fuzz-dir tests/fuzz --target-dir "$(TARGET)" --sanitizer none $$name \
+			"$(TARGET)/fuzz/$$name" -- -runs=$(RUNS) -max_len=512 -dict=tests/fuzz/words.dict -artifact_prefix="$(TARGET)/fuzz/"; \
+	done
 
 # 4096 clients need more files than most shells allow.
 bench: build server

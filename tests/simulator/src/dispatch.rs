@@ -1,0 +1,78 @@
+//! From a command line to its reply, by the module's parser and engine, as the host does it.
+
+use crate::command::parse::{self, Sender};
+use crate::command::{Error, reply, table};
+use crate::engine::Failure;
+use crate::lock::{Acquired, Connection};
+use crate::node::{KeyIndex, Node};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub connection: Connection,
+    pub is_in_multi: bool,
+}
+
+impl Sender for Caller {
+    fn blockable(&self) -> Option<Connection> {
+        (!self.is_in_multi).then_some(self.connection)
+    }
+
+    fn tieable(&self) -> Option<Connection> {
+        Some(self.connection)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Number(i64),
+    Nil,
+    Ok,
+    /// With the call's handle.
+    Blocked(usize),
+    Error(Error),
+}
+
+/// `line` is a command without its `LOCK.` and its key, such as `RELEASE alice DEPTH 0`.
+pub fn run(node: &Node, caller: Caller, key: KeyIndex, line: &str) -> Reply {
+    node.command.set(Some((key, caller.is_in_multi)));
+    let reply = dispatch(node, caller, key, line).unwrap_or_else(Reply::Error);
+    node.command.set(None);
+    reply
+}
+
+fn dispatch(node: &Node, caller: Caller, key: KeyIndex, line: &str) -> Result<Reply, Error> {
+    let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
+    let mut args = rest.split_ascii_whitespace().map(str::as_bytes);
+    let (engine, name, settings) = (&node.engine, node.name(key), &node.settings);
+    Ok(match verb {
+        "ACQUIRE" => match engine.acquire(node, name, &parse::acquire(args, settings, &caller)?) {
+            Ok(Acquired::Granted(fence)) => Reply::Number(fence.0),
+            Ok(Acquired::Busy) => Reply::Nil,
+            Ok(Acquired::Blocked(..)) => Reply::Blocked(node.last_handle.get()),
+            Err(Failure::Refused(refusal)) => return Err(refusal.into()),
+            Err(Failure::Deadlock(deadlock)) => return Err(Error::deadlock(name.key, &deadlock)),
+        },
+        "RELEASE" => Reply::Number(engine.release(node, name, &parse::release(args, settings)?)?.into()),
+        "RENEW" => Reply::Number(engine.renew(node, name, &parse::renew(args, settings, &caller)?)?),
+        "CANCEL" => Reply::Number(engine.cancel(node, name, parse::token(&mut args)?)?.into()),
+        "HELD" => Reply::Number(engine.held(node, name, parse::token(&mut args)?)?.into()),
+        "DOWNGRADE" => {
+            let (token, fence) = parse::downgrade(args)?;
+            engine.downgrade(node, name, token, fence).map(|()| Reply::Ok)?
+        }
+        "CALL" => engine.guard(node, name, parse::token(&mut args)?, parse::fence(&mut args)?).map(|()| Reply::Ok)?,
+        // Of these two, the number of holders and the longest queue.
+        "INFO" => {
+            let count = parse::count(args, &table::INFO)?;
+            Reply::Number(
+                engine.inspect(node, name, |view| reply::info(view, count).map(|_| view.occupancy().holds))? as i64
+            )
+        }
+        "TOP" => {
+            let mut most = 0;
+            engine.top(node, name.db, 2, |locks| most = locks.first().map_or(0, |first| first.waiters.0))?;
+            Reply::Number(most as i64)
+        }
+        _ => unreachable!("{verb} is no command"),
+    })
+}

@@ -1,0 +1,353 @@
+//! A made-up server. It keeps keys and a timer as Redis does, and notes what the engine does to it.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+
+use crate::command::settings::Settings;
+use crate::engine::{Content, Engine, Event, Handle, Key, Server, Slot};
+use crate::lock::{Answer, Holds, Millis, Name, Token};
+
+/// A key of some database, by its position in `Node::keys`.
+pub type KeyIndex = usize;
+
+pub struct Clock {
+    pub wall_us: Cell<i64>,
+    pub steady_us: Cell<i64>,
+    /// The latest that the wall clock has been since this was last taken.
+    pub latest_us: Cell<i64>,
+    /// How long opening a key takes.
+    pub open_us: Cell<i64>,
+    /// A step of the wall clock that comes when a key is next opened.
+    pub pending_step_us: Cell<i64>,
+}
+
+impl Clock {
+    pub fn new(open_us: i64) -> Rc<Self> {
+        let (wall_us, steady_us) = (1_800_000_000_000_000.into(), 0.into());
+        Rc::new(Self { wall_us, steady_us, latest_us: 0.into(), open_us: open_us.into(), pending_step_us: 0.into() })
+    }
+
+    pub fn pass(&self, us: i64) {
+        self.step(us);
+        self.steady_us.set(self.steady_us.get() + us);
+    }
+
+    pub fn step(&self, us: i64) {
+        self.latest_us.set(self.latest_us.get().max(self.wall_us.get()));
+        self.wall_us.set(self.wall_us.get() + us);
+    }
+
+    pub fn now(&self) -> Millis {
+        self.wall_us.get() / 1000
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Lock(Holds),
+    String,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub value: Value,
+    pub expiry: Option<Millis>,
+}
+
+impl Stored {
+    pub fn holds(&self) -> Option<&Holds> {
+        if let Value::Lock(holds) = &self.value { Some(holds) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Ownership {
+    #[default]
+    Ours,
+    Migrating,
+    Theirs,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Outage {
+    #[default]
+    None,
+    Paused,
+    WritesRefused,
+    ClusterDown,
+}
+
+#[derive(Debug)]
+pub enum Happening {
+    OpenedToWrite(KeyIndex),
+    Expired(KeyIndex),
+    Replicated(KeyIndex, Vec<u8>),
+    PassedOn(KeyIndex),
+    Answered(usize, Answer),
+    Published(Token),
+}
+
+pub struct Node {
+    pub engine: Engine,
+    pub clock: Rc<Clock>,
+    pub keys: Vec<RefCell<Option<Stored>>>,
+    pub names: Vec<[u8; 4]>,
+    pub settings: Settings,
+    pub is_primary: bool,
+    pub is_loading: bool,
+    pub is_cluster: bool,
+    pub may_evict: bool,
+    pub outage: Outage,
+    pub slots: Vec<Ownership>,
+    /// The key of the command that is running, and whether that is in MULTI.
+    pub command: Cell<Option<(KeyIndex, bool)>>,
+    /// When it is due by the wall clock and by the steady one.
+    pub timer: Cell<Option<(i64, i64)>>,
+    pub watches_connections: Cell<bool>,
+    pub last_handle: Cell<usize>,
+    /// Each with the wall clock's time.
+    pub happenings: RefCell<Vec<(Millis, Happening)>>,
+}
+
+impl Node {
+    pub fn new(clock: &Rc<Clock>, dbs: usize, keys_per_db: usize, settings: Settings) -> Self {
+        Self {
+            engine: Engine::new(settings.limits(), clock.steady_us.get()),
+            clock: clock.clone(),
+            keys: vec![RefCell::default(); dbs * keys_per_db],
+            names: (0..keys_per_db as u32).map(u32::to_le_bytes).collect(),
+            settings,
+            is_primary: true,
+            is_loading: false,
+            is_cluster: false,
+            may_evict: false,
+            outage: Outage::None,
+            slots: vec![Ownership::Ours; dbs * keys_per_db],
+            command: Cell::default(),
+            timer: Cell::default(),
+            watches_connections: Cell::default(),
+            last_handle: Cell::default(),
+            happenings: RefCell::default(),
+        }
+    }
+
+    pub fn keys_per_db(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn name(&self, key: KeyIndex) -> Name<'_> {
+        Name { db: (key / self.names.len()) as i32, key: &self.names[key % self.names.len()] }
+    }
+
+    fn index(&self, name: Name) -> KeyIndex {
+        name.db as usize * self.names.len()
+            + u32::from_le_bytes(name.key.try_into().expect("one of our names")) as usize
+    }
+
+    /// As DEL, an overwrite, an expiry or an eviction does.
+    pub fn unlink(&self, key: KeyIndex) -> Option<Stored> {
+        let stored = self.keys[key].take()?;
+        if let Some(holds) = stored.holds() {
+            self.engine.unlinked(self, self.name(key), holds);
+        }
+        Some(stored)
+    }
+
+    pub fn is_past_expiry(&self, key: KeyIndex) -> bool {
+        self.keys[key].borrow().as_ref().and_then(|stored| stored.expiry).is_some_and(|at| at < self.clock.now())
+    }
+
+    pub fn expire_if_due(&self, key: KeyIndex) {
+        if self.is_primary && !self.is_loading && self.outage != Outage::Paused && self.is_past_expiry(key) {
+            self.unlink(key);
+            self.note(Happening::Expired(key));
+        }
+    }
+
+    /// Whether the server would route a command on this key here.
+    pub fn serves(&self, key: KeyIndex) -> bool {
+        match self.slots[key] {
+            _ if self.outage == Outage::ClusterDown => false,
+            Ownership::Ours => true,
+            Ownership::Migrating => self.keys[key].borrow().is_some() && !self.is_past_expiry(key),
+            Ownership::Theirs => false,
+        }
+    }
+
+    pub fn takes_writes(&self, key: KeyIndex) -> bool {
+        self.outage == Outage::None && self.serves(key)
+    }
+
+    /// How long until the timer rings, if the wall clock does not step.
+    pub fn timer_delay_us(&self) -> Option<i64> {
+        let (wall_us, steady_us) = self.timer.get()?;
+        Some((wall_us - self.clock.wall_us.get()).max(steady_us - self.clock.steady_us.get()).max(0))
+    }
+
+    /// As Redis does it: the clock is read once, for every timer that is set meanwhile too.
+    pub fn run_due_timers(&self) {
+        let (read_us, mut rings) = (self.clock.wall_us.get(), 0);
+        // A turn of the event loop takes some time, however little happens in it.
+        self.clock.pass(10);
+        while self.timer.get().is_some_and(|(wall_us, _)| wall_us <= read_us) {
+            rings += 1;
+            assert!(rings < 100, "the timer rings over and over, and no client is served");
+            self.timer.set(None);
+            self.engine.ring(self);
+        }
+    }
+
+    fn note(&self, happening: Happening) {
+        self.happenings.borrow_mut().push((self.clock.now(), happening));
+    }
+
+    fn open(&self, name: Name, for_writing: bool) -> OpenKey<'_> {
+        let key = self.index(name);
+        let is_foreign = self.command.get().is_some_and(|(own, _)| own != key);
+        assert!(!(self.is_cluster && is_foreign), "a command opens a key of another slot");
+        self.clock.pass(self.clock.open_us.get());
+        self.clock.step(self.clock.pending_step_us.take());
+        self.expire_if_due(key);
+        if for_writing {
+            self.note(Happening::OpenedToWrite(key));
+        }
+        // Where it may not be deleted, an expired key is hidden.
+        let is_hidden = !for_writing && self.is_past_expiry(key);
+        OpenKey { node: self, key, stored: self.keys[key].borrow_mut(), is_hidden, for_writing }
+    }
+}
+
+pub struct OpenKey<'a> {
+    node: &'a Node,
+    key: KeyIndex,
+    stored: RefMut<'a, Option<Stored>>,
+    is_hidden: bool,
+    for_writing: bool,
+}
+
+impl OpenKey<'_> {
+    fn require_right_to_write(&self) {
+        let node = self.node;
+        assert!(self.for_writing, "a key that is open for reading is written");
+        assert!(node.is_primary || node.command.get().is_some(), "a replica writes by itself");
+        assert!(node.outage == Outage::None, "a write during {:?}", node.outage);
+        assert!(node.slots[self.key] != Ownership::Theirs, "a write in another node's slot");
+    }
+}
+
+impl Key for OpenKey<'_> {
+    fn content(&mut self) -> Content<'_> {
+        match self.stored.as_mut().filter(|_| !self.is_hidden).map(|stored| &mut stored.value) {
+            None => Content::Missing,
+            Some(Value::Lock(holds)) => Content::Lock(holds),
+            Some(Value::String) => Content::String,
+            Some(Value::Other) => Content::Other,
+        }
+    }
+
+    fn expiry(&self) -> Option<Millis> {
+        self.stored.as_ref()?.expiry
+    }
+
+    fn store(&mut self, fresh: Holds, last_deadline: Option<Millis>) {
+        self.require_right_to_write();
+        let old = self.stored.take().map(|stored| stored.value);
+        assert!(!matches!(old, Some(Value::String | Value::Other)), "another type's value is overwritten");
+        let value = if fresh.is_empty() { old } else { Some(Value::Lock(fresh)) };
+        *self.stored = value.zip(last_deadline).map(|(value, at)| Stored { value, expiry: Some(at) });
+    }
+
+    fn replicate(&self, change: &[u8]) {
+        self.require_right_to_write();
+        self.node.note(Happening::Replicated(self.key, change.into()));
+    }
+
+    fn pass_on(&self) {
+        self.require_right_to_write();
+        self.node.note(Happening::PassedOn(self.key));
+    }
+}
+
+impl Server for Node {
+    type Key<'a> = OpenKey<'a>;
+
+    fn now_us(&self) -> i64 {
+        self.clock.wall_us.get()
+    }
+
+    fn steady_us(&self) -> i64 {
+        self.clock.steady_us.get()
+    }
+
+    fn is_primary(&self) -> bool {
+        self.is_primary
+    }
+
+    fn is_loading(&self) -> bool {
+        self.is_loading
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.is_cluster
+    }
+
+    fn may_evict(&self) -> bool {
+        self.may_evict
+    }
+
+    fn writes_are_paused(&self) -> bool {
+        self.outage == Outage::Paused
+    }
+
+    fn slot_of(&self, name: Name) -> Slot {
+        match self.outage {
+            Outage::Paused => panic!("a write is tried during a pause"),
+            Outage::WritesRefused => Slot::WritesRefused,
+            Outage::ClusterDown => Slot::ClusterDown,
+            Outage::None if self.serves(self.index(name)) => Slot::Served,
+            Outage::None => Slot::Elsewhere,
+        }
+    }
+
+    fn read(&self, name: Name) -> OpenKey<'_> {
+        self.open(name, false)
+    }
+
+    fn write(&self, name: Name) -> OpenKey<'_> {
+        self.open(name, true)
+    }
+
+    fn block(&self) -> Handle {
+        self.last_handle.set(self.last_handle.get() + 1);
+        Handle(self.last_handle.get())
+    }
+
+    fn unblock(&self, handle: Handle, answer: Answer) {
+        self.note(Happening::Answered(handle.0, answer));
+    }
+
+    fn set_timer(&self, delay_ms: Millis) {
+        self.timer.set(Some((self.now_us() + delay_ms * 1000, self.steady_us() + delay_ms * 1000)));
+    }
+
+    fn watch_connections(&self, is_on: bool) {
+        assert!(self.watches_connections.replace(is_on) != is_on, "ending no subscription crashes the server");
+    }
+
+    fn events_are_on(&self) -> bool {
+        self.may_evict
+    }
+
+    fn announce(&self, _: Name, _: Event) {}
+
+    fn may_publish(&self) -> bool {
+        self.command.get().is_none_or(|(_, is_in_multi)| !is_in_multi)
+    }
+
+    fn publish(&self, channel: &[u8], message: &[u8]) {
+        assert!(self.may_publish(), "a message lands inside EXEC's reply");
+        assert!(channel.starts_with(b"__lock__:"), "a message goes to a channel that is not ours");
+        self.note(Happening::Published(Token::new(message)));
+    }
+}
