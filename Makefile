@@ -109,6 +109,8 @@ lint:
 	@scripts/need build clippy shellcheck python node
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
+	cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir "$(TARGET)" --no-default-features --locked -- -D warnings
 	shellcheck .ci/run .ci/test-package scripts/need scripts/old-module scripts/server scripts/test-fresh scripts/*.sh \
 		docs/examples/*.sh tests/adoption/drivers/*.sh
 	target/python/bin/ruff check --no-cache docs scripts tests
