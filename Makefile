@@ -81,6 +81,7 @@ test-matrix: build
 
 test-package: package server
 	.ci/test-package "target/dist/$(PACKAGE).tar.gz"
+	.ci/test-python-package $(firstword $(PACKAGED))
 
 chaos: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
@@ -104,6 +105,21 @@ fuzz:
 bench: build server
 	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
+
+.PHONY: bench-clients bench-python lint-python
+bench-clients: bench-python
+
+bench-python: build server
+	@scripts/need python
+	@$(WITH_MODULE) PYTHONPATH=clients/python/src:clients/python/tests target/python/bin/python clients/python/bench/main.py $(ARGS)
+
+lint: lint-python
+lint-python:
+	@scripts/need shellcheck python
+	shellcheck .ci/test-python-package
+	target/python/bin/ruff check --no-cache clients/python
+	target/python/bin/ruff format --no-cache --check clients/python
+	target/python/bin/mypy --strict --cache-dir target/mypy clients/python/src
 
 lint:
 	@scripts/need build clippy shellcheck python node

@@ -1,0 +1,11 @@
+"""Fair, self-renewing distributed locks, on redis-py and the Redis lock module.
+
+For `redis.asyncio`, import the same names from `redis_lock_client.asyncio`.
+"""
+
+from ._core.errors import Deadlock, LockLost, LockTimeout
+from ._core.terms import Options
+from ._locks import Hold, Lock, Locks
+from ._redis_py import RedisPyLock
+
+__all__ = ["Deadlock", "Hold", "Lock", "LockLost", "LockTimeout", "Locks", "Options", "RedisPyLock"]

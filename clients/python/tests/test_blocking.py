@@ -1,0 +1,224 @@
+"""What the conformance suite cannot ask of the blocking face."""
+
+import asyncio
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+import redis
+from servers import PATIENCE, eventually
+
+from redis_lock_client import LockLost, Locks, LockTimeout
+
+
+def test_threads_that_share_a_decorator_take_turns(locks):
+    total = 0
+
+    @locks.lock("k")
+    def add(amount):
+        """Its own words."""
+        nonlocal total
+        before = total
+        time.sleep(0.0005)
+        total = before + amount
+        return amount
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(add, range(200))) == list(range(200))
+    assert (total, add.__doc__) == (sum(range(200)), "Its own words.")
+
+
+def test_a_hundred_waiters_leave_the_holder_and_the_client_their_connections(server, client, locks):
+    @locks.lock("k")
+    def wait():
+        pass
+
+    with ThreadPoolExecutor(120) as pool, locks.lock("k"):
+        waits = [pool.submit(wait) for _ in range(120)]
+        eventually(lambda: server.waiters("k") == 120)
+        assert client.ping()
+    assert [wait.exception() for wait in waits] == [None] * 120
+
+
+def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
+    started = time.monotonic()
+    with server.frozen(), pytest.raises(redis.ConnectionError), locks.lock("k", wait=0.2):
+        pass
+    # Under the client's own socket timeout, before any of its retries.
+    assert time.monotonic() - started < 4.5
+    eventually(lambda: server.is_free("k"))
+
+
+def test_a_busy_lock_is_a_timeout_error(server, locks):
+    server.take("k")
+    with pytest.raises(TimeoutError, match=r"'k' is busy after 0\.01 s"), locks.lock("k", wait=timedelta(seconds=0.01)):
+        pass
+
+
+def test_readers_that_share_a_lock_each_leave_their_own_hold(server, locks):
+    lock, is_inside, may_leave = locks.lock("k", shared=True), threading.Event(), threading.Event()
+
+    def read():
+        with lock as hold:
+            is_inside.set()
+            assert may_leave.wait(PATIENCE)
+            return hold.is_valid()
+
+    with ThreadPoolExecutor() as pool:
+        with lock as hold:
+            other = pool.submit(read)
+            assert is_inside.wait(PATIENCE)
+        may_leave.set()
+        assert other.result() and not hold.is_valid()
+    assert server.is_free("k")
+
+
+def test_a_block_may_end_in_another_thread(server, locks):
+    lock = locks.lock("k", reentrant=False)
+    lock.__enter__()
+    with pytest.raises(LockTimeout), locks.lock("k", wait=0):
+        pass
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lock.__exit__, None, None, None).result()
+    assert server.is_free("k")
+
+
+def test_a_new_thread_does_not_inherit_the_hold_of_one_that_has_ended(locks):
+    for expected in type(None), LockTimeout:
+        with ThreadPoolExecutor() as pool:
+            assert type(pool.submit(locks.lock("k", wait=0).__enter__).exception()) is expected
+
+
+async def test_tasks_on_one_thread_do_not_enter_each_others_holds(locks):
+    async def enter():
+        with locks.lock("k", wait=0):
+            pass
+
+    with locks.lock("k"), pytest.raises(LockTimeout):
+        await asyncio.create_task(enter())
+
+
+def test_an_interrupt_at_any_moment_of_a_wait_leaves_nothing(server, locks):
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    keys = [f"k{number}" for number in range(60)]
+    try:
+        for number, key in enumerate(keys):
+            server.take(key)
+            timer = threading.Timer(number * 5e-5, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+            with pytest.raises(KeyboardInterrupt):
+                timer.start()
+                with locks.lock(key):
+                    pass
+            server.free(key)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    eventually(lambda: all(map(server.is_free, keys)))
+    with locks.lock_all(keys, wait=0):
+        pass
+
+
+def test_a_loss_is_a_note_on_the_works_own_error(server, locks):
+    with pytest.raises(ZeroDivisionError) as caught, locks.lock("k"):
+        server.admin.delete("k")
+        raise ZeroDivisionError
+    assert "'k' was lost" in caught.value.__notes__[0]
+
+
+def test_an_overwritten_key_is_a_loss(server, locks):
+    is_told = threading.Event()
+    with pytest.raises(LockLost, match="WRONGTYPE"), locks.lock("k"):
+        server.admin.set("k", "data")
+    with pytest.raises(LockLost, match="lost: WRONGTYPE"), locks.lock("renewed", lease=3, on_lost=is_told.set):
+        server.admin.set("renewed", "data")
+        assert is_told.wait(PATIENCE)
+
+
+def test_a_slow_or_failing_callback_does_not_stop_other_renewals(server, locks):
+    is_told, may_return = threading.Event(), threading.Event()
+
+    def on_lost():
+        is_told.set()
+        may_return.wait(PATIENCE)
+        raise ZeroDivisionError
+
+    with locks.lock("kept", lease=1.5) as kept:
+        with pytest.raises(LockLost), locks.lock("k", lease=1.5, on_lost=on_lost):
+            server.admin.delete("k")
+            assert is_told.wait(PATIENCE)
+        time.sleep(1.5)
+        may_return.set()
+        assert kept.is_valid()
+
+
+def test_each_of_several_locks_has_its_own_fence(server, locks):
+    with locks.lock_all(iter(["b", b"a", "a"])) as hold:
+        for key in "ab":
+            [holder] = server.info(key)[b"holders"]
+            assert (hold[key].fence, hold[key].token) == (holder[b"fence"], holder[b"token"].decode())
+        with pytest.raises(TypeError, match=r"hold\[name\]"):
+            hold.call("INCR", "n")
+        with pytest.raises(KeyError):
+            hold["c"]
+
+
+def test_several_locks_may_include_one_that_is_held(server, locks):
+    with locks.lock("b") as outer:
+        with locks.lock_all(["a", "b", "c"], wait=0) as inner:
+            assert inner["b"].fence == outer.fence
+        assert server.is_free("a") and outer.is_valid() and not server.is_free("b")
+
+
+def test_a_block_does_not_begin_if_a_held_lock_was_lost_during_the_wait_for_another(server, locks):
+    def interfere():
+        eventually(lambda: server.waiters("b") == 1)
+        server.admin.delete("a")
+        assert is_lost.wait(PATIENCE)
+        server.free("b")
+
+    is_lost, has_begun = threading.Event(), False
+    server.take("b")
+    with ThreadPoolExecutor() as pool, pytest.raises(LockLost), locks.lock("a", lease=3, on_lost=is_lost.set):
+        interference = pool.submit(interfere)
+        with locks.lock_all(["a", "b"]):
+            has_begun = True
+    interference.result()
+    assert not has_begun and server.is_free("b")
+
+
+def test_a_hold_cannot_be_used_after_its_block(client, locks):
+    with locks.lock("k"):
+        with locks.lock("k") as inner:
+            pass
+        with pytest.raises(LockLost, match="released"):
+            inner.call("INCR", "n")
+    assert not inner.is_valid() and not client.exists("n")
+
+
+def test_a_readers_guarded_call_is_refused_and_is_not_a_loss(locks):
+    with locks.lock("k") as hold:
+        hold.downgrade()
+        with pytest.raises(RuntimeError, match="exclusive"):
+            hold.call("INCR", "n")
+        assert hold.is_valid()
+
+
+def test_an_inner_block_cannot_let_readers_in_on_the_outer(server, locks):
+    with locks.lock("k"), locks.lock("k") as inner:
+        with pytest.raises(RuntimeError, match="re-entered"):
+            inner.downgrade()
+        assert server.info("k")[b"mode"] == b"exclusive"
+
+
+def test_closing_ends_waits_and_loses_holds_without_freeing_them(server, client):
+    locks = Locks(client)
+    with ThreadPoolExecutor(6) as pool, pytest.raises(LockLost, match="closed"), locks.lock("k") as hold:
+        waits = [pool.submit(locks.lock("k").__enter__) for _ in range(6)]
+        eventually(lambda: server.waiters("k") == 6)
+        locks.close()
+        assert all(isinstance(wait.exception(), RuntimeError) for wait in waits)
+        assert not hold.is_valid() and not server.is_free("k") and server.waiters("k") == 0
+    with pytest.raises(RuntimeError, match="closed"), locks.lock("other"):
+        pass

@@ -1,0 +1,77 @@
+"""Each mistake is refused before anything is sent, with a message that names it."""
+
+import math
+
+import pytest
+
+import redis_lock_client.asyncio
+from redis_lock_client import Locks, RedisPyLock
+
+
+def plain():
+    pass
+
+
+async def coroutine():
+    pass
+
+
+def generator():
+    yield
+
+
+async def async_generator():
+    yield
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({name: bad} for name in ("lease", "min_hold", "max_hold") for bad in (0, -1, math.nan, math.inf, "1", True)),
+        *({"wait": bad} for bad in (-1, math.nan, "1", False)),
+        *({"limit": bad} for bad in (0, 1.5, True)),
+        *({"permits": bad} for bad in (3, (0, 1), (3, 2), (1, 2, 3))),
+        {"permits": (1, 2), "shared": True},
+        {"on_lost": coroutine},
+        {"blocking_timeout": 1},
+    ],
+    ids=str,
+)
+def test_a_bad_option(locks, options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        locks.lock("k", **options)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"lease": 0}, {"timeout": 0}, {"replicas": -1}, {"label": "x" * 65}, {"max_connections": 5}], ids=str
+)
+def test_a_bad_setting(client, settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        Locks(client, **settings)
+
+
+@pytest.mark.parametrize(("names", "words"), [("ab", "list of names"), ([], "at least one"), ([None], "str or bytes")])
+def test_bad_names(locks, names, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        locks.lock_all(names)
+
+
+async def test_a_wrong_client(client, async_client):
+    for make, wrong, words in [
+        (Locks, async_client, "an asyncio client"),
+        (Locks, client.pipeline(), "pipeline"),
+        (Locks, "redis://:hunter2@host", "not a str$"),
+        (redis_lock_client.asyncio.Locks, client, "a blocking client"),
+        (redis_lock_client.asyncio.Locks, async_client.pipeline(), "pipeline"),
+        (lambda it: it.lock("k", lock_class=RedisPyLock), async_client, "an asyncio client"),
+        (lambda it: it.lock("k", lock_class=RedisPyLock), client.pipeline(), "pipeline"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            make(wrong)
+
+
+async def test_a_function_that_would_run_without_the_lock(locks, async_locks):
+    for face, wrong in (locks, coroutine), (async_locks, plain):
+        for function in wrong, generator, async_generator:
+            with pytest.raises(TypeError, match=function.__name__):
+                face.lock("k")(function)
