@@ -92,6 +92,19 @@ fn a_named_hold_counts_once_among_a_crowd() {
 }
 
 #[test]
+fn a_named_token_that_joins_a_crowd_after_a_search_counts() {
+    let (_server, mut c) = start();
+    c.int("LOCK.ACQUIRE x first 600000 SHARED");
+    c.int("LOCK.ACQUIRE x second 600000 SHARED");
+    c.int("LOCK.ACQUIRE y bob 600000");
+    c.expect(&ask("y", "alice"), "nil");
+    c.expect(&ask("x", "bob"), "nil");
+    c.expect("LOCK.CANCEL x bob", "1");
+    c.int("LOCK.ACQUIRE x alice 600000 SHARED");
+    c.fails(&ask("x", "bob"), "DEADLOCK", "");
+}
+
+#[test]
 fn a_place_keeps_its_latest_list_and_a_refusal_leaves_it_as_it_was() {
     let (_server, mut c) = start();
     open_cycle(&mut c);
