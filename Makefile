@@ -82,6 +82,7 @@ test-matrix: build
 test-package: package server
 	.ci/test-package "target/dist/$(PACKAGE).tar.gz"
 	.ci/test-python-package $(firstword $(PACKAGED))
+	.ci/test-node-package $(firstword $(PACKAGED))
 
 chaos: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
@@ -106,14 +107,18 @@ bench: build server
 	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
-.PHONY: bench-clients bench-python lint-python
-bench-clients: bench-python
+.PHONY: bench-clients bench-python bench-node lint-python lint-node
+bench-clients: bench-python bench-node
 
 bench-python: build server
 	@scripts/need python
 	@$(WITH_MODULE) PYTHONPATH=clients/python/src:clients/python/tests target/python/bin/python clients/python/bench/main.py $(ARGS)
 
-lint: lint-python
+bench-node: build server
+	@scripts/need node-client
+	@npm --prefix clients/node run --silent build
+	@$(WITH_MODULE) node clients/node/bench/main.mjs $(ARGS)
+
 lint-python:
 	@scripts/need shellcheck python
 	shellcheck .ci/test-python-package
@@ -121,8 +126,14 @@ lint-python:
 	target/python/bin/ruff format --no-cache --check clients/python
 	target/python/bin/mypy --strict --cache-dir target/mypy clients/python/src
 
-lint:
-	@scripts/need build clippy shellcheck python node
+lint-node:
+	@scripts/need shellcheck node-client
+	shellcheck .ci/test-node-package
+	clients/node/node_modules/.bin/biome ci --error-on-warnings --colors=off
+	clients/node/node_modules/.bin/tsc --noEmit --project clients/node
+
+lint: lint-python lint-node
+	@scripts/need build clippy shellcheck python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
@@ -132,7 +143,6 @@ lint:
 	target/python/bin/ruff check --no-cache docs scripts tests
 	target/python/bin/ruff format --no-cache --check docs/examples scripts tests/adoption
 	target/python/bin/mypy --strict --cache-dir target/mypy docs/examples
-	for file in docs/examples/*.js tests/adoption/drivers/*.js; do node --check "$$file" || exit; done
 
 # With glibc, a build needs a C library as new as the builder's. Zig links against an older one's symbols.
 GLIBC_HOST := $(filter %-linux-gnu,$(shell rustc --print host-tuple 2>/dev/null))

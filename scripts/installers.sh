@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# For scripts/need: each way to install. Only apt writes outside target/.
+# For scripts/need: each way to install. Only apt and npm_ci write outside target/.
 # Each says so first, and prints only to stderr.
 
 apt_install() {
@@ -51,6 +51,14 @@ npm_install() {
     cp "$2" "$1/package.json"
     PATH=${bin:?}:$PATH npm install --loglevel error --engine-strict --no-audit --no-fund --prefix "$1" >&2
     cp "$2" "$1/installed.json"
+}
+
+# npm_ci PACKAGE_DIRECTORY installs again when the lock file has changed.
+npm_ci() {
+    cmp -s "$1/package-lock.json" "$1/node_modules/installed.json" && return
+    echo "Installing into ${1#"$root"/}/node_modules: what its package-lock.json lists" >&2
+    PATH=${bin:?}:$PATH npm ci --loglevel error --ignore-scripts --no-audit --no-fund --prefix "$1" >&2
+    cp "$1/package-lock.json" "$1/node_modules/installed.json"
 }
 
 # conda_install PREFIX PACKAGE

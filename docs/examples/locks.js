@@ -155,4 +155,4 @@ async function main() {
 }
 
 module.exports = { Lock, LockLostError };
-if (require.main === module) main();
+if (require.main === module) void main();

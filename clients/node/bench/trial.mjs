@@ -1,0 +1,36 @@
+// Measures one contestant, in a process of its own: on Node 20, the library's AsyncLocalStorage slows every promise.
+
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { contestants } from "./contestants.mjs";
+
+const trial = JSON.parse(process.argv[2]);
+const { kind, locks, workMs, warmUpMs, spanMs } = trial;
+const tasks = await contestants[kind](trial);
+const start = performance.now() + warmUpMs;
+const end = start + spanMs;
+const held = new Set();
+let allGrants = 0;
+let grants = 0;
+let longestWaitMs = 0;
+
+async function repeat(underLock, index) {
+  const key = `bench:${index % locks}`;
+  for (let askedAt = performance.now(); askedAt < end; askedAt = performance.now()) {
+    await underLock(key, async () => {
+      const grantedAt = performance.now();
+      assert.ok(!held.has(key), "two holders");
+      allGrants++;
+      if (grantedAt >= start && grantedAt < end) grants++;
+      longestWaitMs = Math.max(longestWaitMs, grantedAt - Math.max(askedAt, start));
+      if (workMs === 0) return;
+      held.add(key);
+      await sleep(workMs);
+      held.delete(key);
+    });
+  }
+}
+
+await Promise.all(tasks.map(repeat));
+const result = { rate: (grants * 1000) / spanMs, longestWaitMs, allGrants };
+process.stdout.write(JSON.stringify(result), () => process.exit());

@@ -1,0 +1,142 @@
+import type { Command } from "./clients/source.js";
+import { runHolding } from "./enclosing.js";
+import { LockError, quote } from "./errors.js";
+import type { Grant } from "./grant.js";
+import { type LockMode, mistake } from "./options.js";
+import { Fault } from "./transport/fault.js";
+import { canonical } from "./waiting/several.js";
+
+interface Validity {
+  /** Aborts, with a `LockLostError`, before anybody else can have the lock. A release does not abort it. */
+  readonly signal: AbortSignal;
+  /** False once the hold is lost or released. It reads the clock, so it is right even just after a stall. */
+  readonly valid: boolean;
+  /** How long the hold can be counted on without another renewal. */
+  readonly remainingMs: number;
+}
+
+/** What a request's callback is given. It is good until the callback has settled. */
+export interface Hold extends Validity {
+  readonly name: string;
+  /** Permits count as `"shared"`. */
+  readonly mode: LockMode;
+  /** `host:pid:uuid`, after the label, as `LOCK.INFO` shows it. */
+  readonly token: string;
+  /** Higher for each new hold on this lock. Have the store that it protects refuse a lower one. */
+  readonly fence: number;
+  /**
+   * Runs a command on one key, only if this exclusive hold is live on the server at that instant. The key gets the
+   * client's `keyPrefix`. It is never resent: after a `LockUnavailableError` it may or may not have run.
+   */
+  call(command: string, key: string, ...args: (string | number | Uint8Array)[]): Promise<unknown>;
+  /** Makes an exclusive hold shared, with no gap for a writer. Even if this fails, count on no more than that. */
+  downgrade(): Promise<void>;
+}
+
+/** What the callback of a request for several locks is given. Losing one is losing all. */
+export interface MultiHold extends Validity {
+  /** The hold on one of the names, for its fence and its guarded calls. */
+  get(name: string): Hold;
+}
+
+abstract class Watched implements Validity {
+  readonly #grants: readonly Grant[];
+  /** Made on first use, since it costs more than the rest of a hold. */
+  #signal: AbortSignal | undefined;
+
+  constructor(grants: readonly Grant[]) {
+    this.#grants = grants;
+  }
+
+  get signal(): AbortSignal {
+    for (const grant of this.#grants) grant.loss();
+    if (!this.#signal) {
+      const controller = new AbortController();
+      this.#signal = controller.signal;
+      // The timer that finds a loss may be another request's, whose holds do not enclose what a listener starts.
+      const abort = (loss: unknown) => controller.abort(loss);
+      for (const grant of this.#grants) grant.onLoss((loss) => runHolding([], abort, loss));
+    }
+    return this.#signal;
+  }
+
+  get valid(): boolean {
+    return this.remainingMs > 0;
+  }
+
+  get remainingMs(): number {
+    return this.#grants.reduce((least, grant) => Math.min(least, grant.remainingMs()), Infinity);
+  }
+}
+
+export class SingleHold extends Watched implements Hold {
+  readonly name: string;
+  readonly token: string;
+  readonly fence: number;
+  mode: LockMode;
+  readonly #grant: Grant;
+
+  constructor(grant: Grant) {
+    super([grant]);
+    this.name = grant.claim.name;
+    this.token = grant.token;
+    this.fence = grant.fence;
+    this.mode = grant.claim.terms.mode;
+    this.#grant = grant;
+  }
+
+  async call(command: string, target: string, ...args: (string | number | Uint8Array)[]): Promise<unknown> {
+    if (typeof command !== "string") throw mistake("command", "a string", command);
+    if (typeof target !== "string") throw mistake("key", "a string", target);
+    // The server would say NOTHELD, as for a loss.
+    if (this.mode !== "exclusive") throw new LockError(`A guarded call needs an exclusive hold on ${quote(this.name)}`);
+    const { session, key, token } = this.#grant.claim;
+    const guarded = [command, session.keyPrefix + target, ...args.map(toArgument)];
+    const call: Command = ["LOCK.CALL", key, token, `${this.fence}`, ...guarded];
+    return this.#send("make a guarded call under", call, (fault) => fault.kind !== "unanswered");
+  }
+
+  async downgrade(): Promise<void> {
+    const { key, token } = this.#grant.claim;
+    this.mode = "shared";
+    await this.#send("downgrade", ["LOCK.DOWNGRADE", key, token, "FENCE", `${this.fence}`], () => true);
+  }
+
+  async #send(action: string, command: Command, mayResend: (fault: Fault) => boolean): Promise<unknown> {
+    const grant = this.#grant;
+    const { session, key, name } = grant.claim;
+    if (!this.valid) throw grant.lose("its callback has ended");
+    session.begin();
+    try {
+      return await session.insist(key, command, session.settings.timeoutMs, (fault) => mayResend(fault) && this.valid);
+    } catch (error) {
+      const fault = Fault.from(error);
+      throw fault.code === "NOTHELD"
+        ? grant.lose("the server no longer has the hold", fault)
+        : fault.toError(action, name);
+    } finally {
+      session.end();
+    }
+  }
+}
+
+export class SeveralHolds extends Watched implements MultiHold {
+  readonly #holds: Map<string, Hold>;
+
+  constructor(grants: readonly Grant[]) {
+    super(grants);
+    this.#holds = new Map(grants.map((grant) => [grant.claim.name, new SingleHold(grant)]));
+  }
+
+  get(name: string): Hold {
+    const hold = this.#holds.get(canonical(name));
+    if (hold) return hold;
+    throw new TypeError(`${quote(name)} is not among the names of this request`);
+  }
+}
+
+function toArgument(value: unknown): string | Buffer {
+  if (typeof value === "string" || typeof value === "number") return `${value}`;
+  if (value instanceof Uint8Array) return Buffer.from(value);
+  throw mistake("A command's argument", "a string, a number or bytes", value);
+}
