@@ -58,7 +58,7 @@ test-module: server build
 
 # CLIENT= names some of the libraries in tests/conformance/libraries.json.
 test-clients: server build
-	@scripts/need openssl
+	@scripts/need openssl java
 	@scripts/old-module >/dev/null
 	$(WITH_MODULE) cargo run --quiet --locked --package lock-conformance -- --own-tests $(if $(CLIENT),--client $(CLIENT))
 
@@ -79,10 +79,11 @@ test-matrix: build
 		REDIS_SERVER="$$server" $(WITH_MODULE) cargo test --quiet --workspace --locked --test server versions::; \
 	done
 
-test-package: package server
+test-package: package server build
 	.ci/test-package "target/dist/$(PACKAGE).tar.gz"
 	.ci/test-python-package $(firstword $(PACKAGED))
 	.ci/test-node-package $(firstword $(PACKAGED))
+	$(WITH_MODULE) .ci/test-jars
 
 chaos: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
@@ -107,8 +108,8 @@ bench: build server
 	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
-.PHONY: bench-clients bench-python bench-node lint-python lint-node
-bench-clients: bench-python bench-node
+.PHONY: bench-clients bench-python bench-node lint-python lint-node bench-java lint-java
+bench-clients: bench-python bench-node bench-java
 
 bench-python: build server
 	@scripts/need python
@@ -118,6 +119,11 @@ bench-node: build server
 	@scripts/need node-client
 	@npm --prefix clients/node run --silent build
 	@$(WITH_MODULE) node clients/node/bench/main.mjs $(ARGS)
+
+bench-java: build server
+	@scripts/mvn --quiet package -DskipTests --projects redisson --also-make
+	@cd clients/java/redisson && REDIS_SERVER="$$(../../../scripts/server)" $(WITH_MODULE) \
+		java -cp "target/classes:$$(cat target/classpath)" redislock.redisson.Comparison $(ARGS)
 
 lint-python:
 	@scripts/need shellcheck python
@@ -132,7 +138,12 @@ lint-node:
 	clients/node/node_modules/.bin/biome ci --error-on-warnings --colors=off
 	clients/node/node_modules/.bin/tsc --noEmit --project clients/node
 
-lint: lint-python lint-node
+lint-java:
+	@scripts/need shellcheck
+	shellcheck scripts/mvn .ci/test-jars clients/java/conformance-driver/build clients/java/conformance-driver/run
+	scripts/mvn --activate-profiles lint spotless:check test-compile
+
+lint: lint-python lint-node lint-java
 	@scripts/need build clippy shellcheck python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings

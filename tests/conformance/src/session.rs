@@ -46,7 +46,7 @@ impl Session {
     pub fn reset(&self) -> bool {
         ["close", "disconnect"].into_iter().all(|op| {
             let request = self.send(json!({"op": op}));
-            becomes_true(Duration::from_secs(1), || self.has_replied(request)) && self.reply(request).error.is_none()
+            becomes_true(Duration::from_secs(5), || self.has_replied(request)) && self.reply(request).error.is_none()
         })
     }
 
