@@ -17,7 +17,7 @@ PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell u
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
 .PHONY: all build cli module-path server port run demo test test-module test-clients test-fresh test-matrix test-package
-.PHONY: simulate fuzz chaos bench lint portable package install
+.PHONY: demo-spring simulate fuzz chaos bench lint portable package install
 
 all: build cli
 
@@ -48,6 +48,12 @@ run: port server build
 
 demo: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
+
+demo-spring: build server
+	@scripts/need mysql
+	@scripts/mvn --quiet package -DskipTests --projects example-shop --also-make
+	@cd clients/java/example-shop && REDIS_SERVER="$$(../../../scripts/server)" $(WITH_MODULE) \
+		java -cp "target/classes:$$(cat target/classpath)" shop.demo.FlashSale
 
 test: test-module test-clients
 
@@ -84,6 +90,7 @@ test-package: package server build
 	.ci/test-python-package $(firstword $(PACKAGED))
 	.ci/test-node-package $(firstword $(PACKAGED))
 	$(WITH_MODULE) .ci/test-jars
+	$(WITH_MODULE) .ci/test-starter
 
 chaos: build server
 	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
@@ -140,7 +147,7 @@ lint-node:
 
 lint-java:
 	@scripts/need shellcheck
-	shellcheck scripts/mvn .ci/test-jars clients/java/conformance-driver/build clients/java/conformance-driver/run
+	shellcheck scripts/mvn .ci/test-jars .ci/test-starter $(addprefix clients/java/conformance-driver/,build run)
 	scripts/mvn --activate-profiles lint spotless:check test-compile
 
 lint: lint-python lint-node lint-java

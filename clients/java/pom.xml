@@ -14,6 +14,10 @@
     <module>conformance-driver</module>
     <module>newest-lettuce</module>
     <module>redisson</module>
+    <module>spring-boot-starter</module>
+    <module>spring-tests</module>
+    <module>spring-tests-boot3</module>
+    <module>example-shop</module>
   </modules>
 
   <properties>
@@ -21,6 +25,10 @@
     <maven.compiler.release>17</maven.compiler.release>
     <lettuce.oldest>6.6.0.RELEASE</lettuce.oldest>
     <lettuce.newest>7.9.0.RELEASE</lettuce.newest>
+    <spring-boot.oldest>3.5.16</spring-boot.oldest>
+    <spring-boot.newest>4.2.0</spring-boot.newest>
+    <shedlock.oldest>6.10.0</shedlock.oldest>
+    <shedlock.newest>7.7.0</shedlock.newest>
     <jspecify.version>1.0.1</jspecify.version>
     <junit.version>6.1.3</junit.version>
     <assertj.version>3.27.7</assertj.version>

@@ -1,0 +1,67 @@
+package redislock.spring;
+
+import java.lang.reflect.Field;
+import java.util.Objects;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+import org.springframework.expression.TypedValue;
+import org.springframework.expression.spel.ExpressionState;
+import org.springframework.expression.spel.SpelNode;
+import org.springframework.expression.spel.ast.OpPlus;
+import org.springframework.expression.spel.ast.SpelNodeImpl;
+import org.springframework.util.Assert;
+import org.springframework.util.ClassUtils;
+import org.springframework.util.ReflectionUtils;
+
+/** An operand of {@code +} in a key. SpEL has no hook for it, and would make "order:null" of a null. */
+final class KeyPart extends SpelNodeImpl {
+    private static final Field CHILDREN =
+            Objects.requireNonNull(ReflectionUtils.findField(SpelNodeImpl.class, "children"));
+
+    static {
+        ReflectionUtils.makeAccessible(CHILDREN);
+    }
+
+    private KeyPart(SpelNodeImpl operand) {
+        super(operand.getStartPosition(), operand.getEndPosition(), operand);
+    }
+
+    /** Puts one round every such operand in the tree. */
+    static void insertInto(SpelNode node) {
+        SpelNodeImpl[] operands = (SpelNodeImpl[]) Objects.requireNonNull(ReflectionUtils.getField(CHILDREN, node));
+        for (int i = 0; i < operands.length; i++) {
+            insertInto(operands[i]);
+            if (node instanceof OpPlus) {
+                operands[i] = new KeyPart(operands[i]);
+            }
+        }
+    }
+
+    static String text(@Nullable Object part) {
+        if (part instanceof Optional<?> optional) {
+            return text(optional.orElse(null));
+        }
+        if (part == null) {
+            throw new IllegalArgumentException("the key, or a part of it, is null");
+        }
+        if (part instanceof String string) {
+            return string;
+        }
+        // Object's own text differs between equal values, so that each caller would get a lock to itself.
+        Assert.isTrue(
+                ClassUtils.getMethod(part.getClass(), "toString").getDeclaringClass() != Object.class,
+                () -> part.getClass().getTypeName() + " has no toString(), so it cannot be part of a key");
+        return part.toString();
+    }
+
+    @Override
+    public TypedValue getValueInternal(ExpressionState state) {
+        TypedValue operand = children[0].getValueInternal(state);
+        return operand.getValue() instanceof Number ? operand : new TypedValue(text(operand.getValue()));
+    }
+
+    @Override
+    public String toStringAST() {
+        return children[0].toStringAST();
+    }
+}

@@ -1,0 +1,102 @@
+package redislock.spring;
+
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import org.aopalliance.intercept.MethodInvocation;
+import org.jspecify.annotations.Nullable;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import redislock.DistributedLock;
+import redislock.LockLostException;
+
+/** One call of a {@link Locked} method, from its grant to its release. */
+final class LockedCall implements TransactionSynchronization {
+    private static final ThreadLocal<Deque<LockedCall>> RUNNING = ThreadLocal.withInitial(ArrayDeque::new);
+
+    private final LockedMethod method;
+    private final List<String> keys;
+    private final DistributedLock lock;
+    // They tell this hold from one that the thread takes after losing it.
+    private List<Long> grantedFences = List.of();
+
+    /** The current thread has just taken the lock. */
+    LockedCall(LockedMethod method, List<String> keys, DistributedLock lock) {
+        this.method = method;
+        this.keys = keys;
+        this.lock = lock;
+    }
+
+    /** Whether the calls that enclose this point already hold all these keys. */
+    static boolean enclosingCallsHold(List<String> keys) {
+        return keys.stream().allMatch(key -> RUNNING.get().stream().anyMatch(call -> call.keys.contains(key)));
+    }
+
+    /** Throws if a hold that the current transaction's work has relied on is lost. */
+    static void checkAllHeld() {
+        RUNNING.get().forEach(LockedCall::checkHeld);
+        if (TransactionSynchronizationManager.isSynchronizationActive()) {
+            for (TransactionSynchronization each : TransactionSynchronizationManager.getSynchronizations()) {
+                if (each instanceof LockedCall call) {
+                    call.checkHeld();
+                }
+            }
+        }
+    }
+
+    @Nullable
+    Object runAndRelease(MethodInvocation invocation) throws Throwable {
+        // Unlike `finally`, this keeps the method's own exception when the release reports a loss.
+        try (AutoCloseable release = lock::unlock) {
+            return run(invocation);
+        }
+    }
+
+    /** Leaves the release to the end of the caller's transaction. */
+    @Nullable
+    Object runInCallerTransaction(MethodInvocation invocation) throws Throwable {
+        TransactionSynchronizationManager.registerSynchronization(this);
+        Object result = run(invocation);
+        checkHeld();
+        return result;
+    }
+
+    private @Nullable Object run(MethodInvocation invocation) throws Throwable {
+        Deque<LockedCall> running = RUNNING.get();
+        running.push(this);
+        try {
+            grantedFences = fences();
+            Object result = invocation.proceed();
+            method.checkFinished(result);
+            return result;
+        } finally {
+            running.pop();
+        }
+    }
+
+    private void checkHeld() {
+        if (!lock.isValid() || !fences().equals(grantedFences)) {
+            throw new LockLostException(
+                    "%s has lost %s, so its transaction must not commit".formatted(method.name(), Keys.show(keys)));
+        }
+    }
+
+    private List<Long> fences() {
+        try {
+            return keys.stream().map(lock::fence).toList();
+        } catch (UnsupportedOperationException redlockHasNone) {
+            return List.of();
+        }
+    }
+
+    @Override
+    public void beforeCommit(boolean readOnly) {
+        checkHeld();
+    }
+
+    /** Spring logs what this throws. */
+    @Override
+    public void afterCompletion(int status) {
+        lock.unlock();
+    }
+}
