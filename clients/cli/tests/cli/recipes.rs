@@ -1,4 +1,4 @@
-//! Runs the recipes of docs/recipes.md that use redis-lock, as they are written there.
+//! Runs what the README and docs/recipes.md do with redis-lock, as it is written there.
 
 use std::path::Path;
 use std::process::Command;
@@ -34,6 +34,7 @@ impl Kitchen {
             shell
                 .args(["-c", write, "sh"])
                 .args(RECIPES.map(|recipe| recipe.1))
+                .arg("sell")
                 .current_dir(&programs)
                 .status()
                 .unwrap()
@@ -45,7 +46,10 @@ impl Kitchen {
     fn start(&self, heading: &str, inputs: &str) -> Run {
         let page = page();
         let (_, section) = page.split_once(&format!("## {heading}\n")).unwrap();
-        let script = section.split("```").nth(1).unwrap().strip_prefix("sh\n").unwrap();
+        self.run(section.split("```").find_map(|block| block.strip_prefix("sh\n")).unwrap(), inputs)
+    }
+
+    fn run(&self, script: &str, inputs: &str) -> Run {
         let own = Path::new(BINARY).parent().unwrap();
         let path = format!("{}:{}:{}", own.display(), self.programs.path().display(), env::var("PATH").unwrap());
         let mut bash = Command::new("bash");
@@ -72,6 +76,20 @@ fn every_recipe_that_uses_it_is_tested_here() {
     for section in page().split("\n## ").filter(|section| section.contains("\nredis-lock ")) {
         assert!(RECIPES.iter().any(|recipe| section.starts_with(recipe.0)), "add this to RECIPES: {section}");
     }
+}
+
+#[test]
+fn the_readme_waits_its_turn() {
+    let (kitchen, readme) = (Kitchen::new(), fs::read_to_string(project_root().join("README.md")).unwrap());
+    let line = readme.lines().find(|line| line.starts_with("redis-lock ")).unwrap();
+    let mut c = kitchen.server.conn();
+    let earlier = c.int("LOCK.ACQUIRE stock:42 rival 300000");
+    let sale = kitchen.run(&line.replace("redis://127.0.0.1:6400", &kitchen.server.url()), "");
+    kitchen.wait_for_waiters(1);
+    c.expect("LOCK.RELEASE stock:42 rival", "0");
+    assert!(sale.line().parse::<i64>().unwrap() > earlier);
+    finish(sale);
+    c.expect("DBSIZE", "0");
 }
 
 #[test]
