@@ -13,6 +13,12 @@ WITH_MODULE := LOCK_MODULE="$(MODULE)"
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -n 1)
 PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
+# One choice of packages gives one set of features, so that the tests are compiled once.
+TEST_MODULE := cargo test --workspace --exclude redis-lock-client --exclude redis-lock-cli --locked
+TEST_CLIENT := cargo test --package redis-lock-client --all-features --locked
+
+# The tests mostly wait, so a small machine can run more of them at once than it has cores.
+export RUST_TEST_THREADS ?= 6
 # The programs that scripts/need has chosen.
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
@@ -60,7 +66,7 @@ test: test-module test-clients
 test-module: server build
 	@scripts/need cli python node monitoring
 	@scripts/old-module >/dev/null
-	$(WITH_MODULE) cargo test --workspace --exclude redis-lock-client --exclude redis-lock-cli --locked --no-fail-fast
+	$(WITH_MODULE) $(TEST_MODULE) --no-fail-fast
 
 # CLIENT= names some of the libraries in tests/conformance/libraries.json.
 test-clients: server build
@@ -77,12 +83,13 @@ test-matrix: build
 	@set -e; for package in $(SERVERS); do \
 		server=$$(scripts/server $$package); \
 		"$$server" --version; \
-		REDIS_SERVER="$$server" $(WITH_MODULE) cargo test --quiet --workspace --locked --test server --test client -- --nocapture; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_MODULE) --quiet --test server -- --nocapture; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_CLIENT) --quiet --test client -- --nocapture; \
 	done
 	@set -e; for package in $(OLD_SERVERS); do \
 		server=$$(scripts/server $$package); \
 		"$$server" --version; \
-		REDIS_SERVER="$$server" $(WITH_MODULE) cargo test --quiet --workspace --locked --test server versions::; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_MODULE) --quiet --test server versions::; \
 	done
 
 test-package: package server build

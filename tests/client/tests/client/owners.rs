@@ -41,7 +41,7 @@ fn closing_ends_every_wait_and_frees_no_lock() {
     let waiters: Vec<_> = (0..12).map(wait).collect();
     c.wait_for_info("lock_waiters", 12);
     // Just after a round has begun, which closing must not wait out. By now some read their sockets themselves.
-    c.wait_for_info("lock_timeouts_total", 1);
+    wait_until("a round ends", || c.info_int("lock_timeouts_total") > 0);
     let started = Instant::now();
     client.close();
     assert!(started.elapsed() < ms(1500), "{:?}", started.elapsed());
