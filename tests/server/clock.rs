@@ -56,7 +56,8 @@ fn start_stepped() -> (Server, Conn) {
 fn step_clock(c: &mut Conn, commands: &[&str], hours: i64) {
     let before = server_ms(c);
     c.pipeline(commands.iter().map(|line| line.to_string()).chain([format!("DEBUG SLEEP {}", hours * 3600)]));
-    assert_eq!((server_ms(c) - before).div_euclid(HOUR_MS), hours);
+    // Valkey 9.1 reads the wall clock only once a millisecond.
+    wait_until("the clock has stepped", || (server_ms(c) - before + HOUR_MS / 2).div_euclid(HOUR_MS) == hours);
 }
 
 fn expect_a_working_timer(server: &Server, c: &mut Conn) {
