@@ -71,6 +71,17 @@ class DistributedLockTest extends WithServer {
     }
 
     @Test
+    void onlyTheLastUnlockOfTheWriteLockLetsReadersIn() {
+        DistributedReadWriteLock lock = locks.getReadWriteLock("k");
+        lock.writeLock().lock();
+        lock.writeLock().lock();
+        lock.readLock().lock();
+        lock.writeLock().unlock();
+        lock.readLock().unlock();
+        assertThat(server.lockInfo("k", "mode")).isEqualTo("exclusive");
+    }
+
+    @Test
     void aFixedLeaseThatRanOutIsAcquiredAnew() throws Exception {
         DistributedLock lock = locks.getLock("k");
         assertThat(lock.tryLock(0, 1, SECONDS)).isTrue();

@@ -14,6 +14,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.Test;
 import redislock.testing.TestServer;
 
@@ -35,6 +36,21 @@ class HoldTest extends WithServer {
         awaitWaiters("k", 1);
         assertThatThrownBy(future.orTimeout(1, MILLISECONDS)::get).hasCauseInstanceOf(TimeoutException.class);
         awaitWaiters("k", 0);
+    }
+
+    /** Some of these come between the grant and the thread that would complete the future. */
+    @Test
+    void aFutureThatIsCancelledAtAnyMomentLeavesNoHold() throws Exception {
+        for (int round = 0; round < 1000; round++) {
+            CompletableFuture<Hold> future = locks.request("k" + round).acquireAsync();
+            LockSupport.parkNanos(round % 100 * 5000L);
+            if (!future.cancel(false)) {
+                future.get().close();
+            }
+        }
+        // Its reply follows those of the calls before it.
+        assertThat(locks.getLock("k").isLocked()).isFalse();
+        eventually(() -> server.call("DBSIZE").equals(0L));
     }
 
     @Test
