@@ -8,9 +8,10 @@ import { host, startServer, stopServers } from "../test/support/servers.mjs";
 
 const { quick } = parseArgs({ options: { quick: { type: "boolean" } } }).values;
 const ROUNDS = quick ? 1 : 3;
-const RETRY_DELAYS = quick ? [5] : [1, 5, 20, 50];
-const CONTENDED = { tasks: 200, locks: 4, workMs: 2, warmUpMs: quick ? 100 : 700, spanMs: quick ? 300 : 3000 };
-const UNCONTENDED = { ...CONTENDED, tasks: 1, locks: 1, workMs: 0, spanMs: CONTENDED.spanMs / 2 };
+const RETRY_DELAYS = quick ? [5] : [10, 50, 500];
+// The warm-up is for the compiler, which takes seconds to optimise what runs only a thousand times in each.
+const CONTENDED = { tasks: 200, locks: 4, workMs: 2, warmUpMs: quick ? 100 : 1500, spanMs: quick ? 300 : 2500 };
+const UNCONTENDED = { ...CONTENDED, tasks: 1, locks: 1, workMs: 0, warmUpMs: CONTENDED.warmUpMs * 2 };
 const CLIENTS = ["ioredis", "node-redis"];
 
 const { port, admin } = await startServer();

@@ -22,7 +22,7 @@ async function repeat(underLock, index) {
       assert.ok(!held.has(key), "two holders");
       allGrants++;
       if (grantedAt >= start && grantedAt < end) grants++;
-      longestWaitMs = Math.max(longestWaitMs, grantedAt - Math.max(askedAt, start));
+      longestWaitMs = Math.max(longestWaitMs, Math.min(grantedAt, end) - Math.max(askedAt, start));
       if (workMs === 0) return;
       held.add(key);
       await sleep(workMs);
