@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { after, describe, test } from "node:test";
 import { LockLostError } from "redis-lock-client";
 import { openLocks } from "./support/clients.mjs";
-import { occupy, stall, untilWaiters } from "./support/locks.mjs";
-import { startServer, stopServers } from "./support/servers.mjs";
+import { occupy, stall } from "./support/locks.mjs";
+import { startServer, stopServers, until } from "./support/servers.mjs";
 
 const server = await startServer();
 const leaseMs = 1000;
@@ -40,7 +40,7 @@ for (const name of ["ioredis", "redis"]) {
       const locks = await openLocks(t, name, { port: server.port }, { leaseMs });
       const free = await occupy(server, "k");
       const request = locks.request("k", ({ token }) => server.admin.call("LOCK.HELD", "k", token));
-      await untilWaiters(server, "k", 1);
+      await until("its call blocks", async () => (await server.admin.info("clients")).includes("blocked_clients:1"));
       const freed = free();
       stall(leaseMs * 1.5);
       await freed;
