@@ -21,6 +21,8 @@ from .waiter import Claim, Waiter, may_have_left_something, timeout
 _MAX_HOLDING = 64
 # How long an interrupted caller stays to clean up, in case its process is about to exit.
 _LAST_WORDS_SECONDS = 0.25
+# What a blocked call is given to reach the server before its CANCEL is sent on another wire.
+_HEAD_START_SECONDS = 0.05
 _MAX_FALSE_STARTS = 3
 
 
@@ -200,8 +202,11 @@ class Acquisition:
         self._claims = []
 
     async def _give_back(self, deadline: float) -> None:
+        blocked_at = self._claims[-1].blocked_at if self._claims else None
         self._cancel_claims()
         self._entry.leave()
+        if blocked_at and blocked_at + _HEAD_START_SECONDS > monotonic():
+            await self._engine.pause(blocked_at + _HEAD_START_SECONDS, deadline)
         await self._run_errands(deadline)
 
     async def _run_errands(self, deadline: float) -> None:

@@ -35,7 +35,7 @@ _CHEAP_HOLDING_WORDS = 16
 class Claim:
     """One token's request for one lock."""
 
-    __slots__ = ("command", "key", "may_be_known", "token", "trail")
+    __slots__ = ("blocked_at", "command", "key", "may_be_known", "token", "trail")
 
     def __init__(self, key: bytes, token: bytes, terms: Terms) -> None:
         self.key = key
@@ -44,6 +44,7 @@ class Claim:
         if terms.max_hold:
             self.command += (b"MAXHOLD", millis(terms.max_hold))
         self.may_be_known = False  # The server may have a place or a hold for the token.
+        self.blocked_at: float | None = None  # When its call with BLOCK began, until that is answered.
         self.trail: list[Flight] = []
 
     def cancellation(self, lease: float) -> Errand:
@@ -123,9 +124,9 @@ class Waiter:
             span = min(time_left, _ROUND_SECONDS)
             command = (*claim.command, b"BLOCK", millis(span), b"KEEPPLACE", _BLOCKED_PLACE_MS, *self._holding)
             claim.trail.append(job := Job([command], Manner.BLOCKING, span))
-            spot.is_blocking = True
+            spot.is_blocking, claim.blocked_at = True, monotonic()
             replies = await node.run(job, self._deadline)
-            spot.is_blocking = False
+            spot.is_blocking, claim.blocked_at = False, None
             if replies:
                 reply = engine.router.heed(node, replies[0]) if isinstance(replies[0], Exception) else replies[0]
                 spot.is_cold = reply is None
