@@ -25,7 +25,7 @@ class Plan:
     delays: tuple[float, ...]
 
 
-FULL = Plan(rounds=3, seconds=2, pairs=2000, delays=(SHIPPED_DELAY, 0.03, 0.01, 0.001))
+FULL = Plan(rounds=3, seconds=2, pairs=3000, delays=(SHIPPED_DELAY, 1, 0.3, 0.03))
 QUICK = Plan(rounds=1, seconds=0.2, pairs=100, delays=(SHIPPED_DELAY,))
 
 

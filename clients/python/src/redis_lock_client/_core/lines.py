@@ -7,8 +7,9 @@ from threading import RLock
 
 from .runtime import Bell
 
-# So many waiters of a lock may block: the next holder, and enough behind it for a hot lock never to run out of them.
-_FRONT = 3
+# So many waiters of a lock may block: the next holder, and one that covers while a third takes up the wire. With more,
+# a few hot locks leave so few wires that releases queue for them.
+_FRONT = 2
 
 
 class Spot:
