@@ -83,11 +83,6 @@ function fromCluster(cluster: Cluster): Source {
 
 function duplicate(model: Redis, options: RedisOptions): Connection {
   const client = model.duplicate({ ...options, ...PLAIN });
-  let sentInTick = 0;
-  function endTick(): void {
-    if (sentInTick > 1) client.stream.uncork();
-    sentInTick = 0;
-  }
   return {
     async connect(onEnd) {
       client.on("error", onEnd).on("end", () => onEnd(new Error("the connection was closed")));
@@ -97,9 +92,13 @@ function duplicate(model: Redis, options: RedisOptions): Connection {
       if (client.options.db) await client.select(client.options.db);
     },
     send(command) {
-      // ioredis makes a system call for each command. Those that follow one in the same tick share the next.
-      if (++sentInTick === 1) process.nextTick(endTick);
-      else if (sentInTick === 2) client.stream.cork();
+      // ioredis would write each command at once. This way those of one turn share a write, as in node-redis, and a
+      // new holder's work starts first.
+      const { stream } = client;
+      if (!stream.writableCorked) {
+        stream.cork();
+        setImmediate(() => stream.uncork());
+      }
       return client.call(...command);
     },
     subscribe(channel, onMessage) {
