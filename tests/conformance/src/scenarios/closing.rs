@@ -1,5 +1,6 @@
 //! Promise 13: closing ends what the library started, and nothing else.
 
+use lock_harness::Server;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 
 use super::prelude::*;
@@ -23,7 +24,12 @@ fn work(stage: &Stage, while_busy: impl FnOnce()) {
 
 fn closing_ends_its_threads_and_connections(stage: &mut Stage) {
     let running = || stage.driver.ask(json!({"op": "census"})).ok().running.expect("a census says `running`");
-    work(stage, || assert!(running() > 0, "the driver's census misses what renews a lease"));
+    work(stage, || {
+        // A new process can take seconds to load what subscribing needs.
+        let channels = |server: &Server| server.conn().run("PUBSUB CHANNELS __lock__:*");
+        eventually("it subscribes", || stage.servers().iter().any(|server| channels(server) != "[]"));
+        assert!(running() > 0, "the driver's census misses what renews a lease");
+    });
     stage.driver.ask(json!({"op": "close"})).ok();
     // Sooner than threads and connections usually end for being idle.
     assert!(becomes_true(SLACK, || running() == 0), "{} threads, tasks or timers are left", running());
