@@ -23,7 +23,8 @@ export RUST_TEST_THREADS ?= 6
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
 .PHONY: all build cli module-path server port run demo test test-module test-clients test-fresh test-matrix test-package
-.PHONY: demo-spring simulate fuzz chaos bench lint portable package install
+.PHONY: demo-spring simulate fuzz chaos bench bench-clients bench-python bench-node bench-java
+.PHONY: lint lint-python lint-node lint-java portable package install
 
 all: build cli
 
@@ -122,7 +123,6 @@ bench: build server
 	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
-.PHONY: bench-clients bench-python bench-node lint-python lint-node bench-java lint-java
 bench-clients: bench-python bench-node bench-java
 
 bench-python: build server
