@@ -175,12 +175,12 @@ ifeq ($(GLIBC_HOST),)
 PACKAGED := "$(MODULE)" "$(CLI)"
 portable: all
 else
-PACKAGED := $(patsubst %,"$(TARGET)/$(GLIBC_HOST)/release/%",libredis_lock.so redis-lock)
+PACKAGED := $(patsubst %,"$(TARGET)/portable/$(GLIBC_HOST)/release/%",libredis_lock.so redis-lock)
 # Not from here: below its working directory, Zig gives its headers relative paths, which bindgen cannot follow.
 portable:
 	@scripts/need build zig
 	cd src && for package in redis-lock-module redis-lock-cli; do PATH="$(CURDIR)/target/tools/zig/bin:$$PATH" \
-		cargo zigbuild --release --locked --package $$package --target $(GLIBC_HOST).2.28 --target-dir "$(TARGET)" || exit; \
+		cargo zigbuild --release --locked --package $$package --target $(GLIBC_HOST).2.28 --target-dir "$(TARGET)/portable" || exit; \
 	done
 endif
 
