@@ -1,10 +1,20 @@
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use redis::{Cmd, cmd};
+use redis::Cmd;
+use uuid::Uuid;
 
 pub(crate) type Key = Arc<[u8]>;
 
-static HOST: LazyLock<String> = LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
+/// What a client's tokens begin with: `label:host:pid:`.
+#[derive(Clone)]
+pub(crate) struct Origin(Arc<str>);
+
+impl Origin {
+    pub fn new(label: Option<&str>) -> Self {
+        let (label, colon) = label.map_or(("", ""), |label| (label, ":"));
+        Self(format!("{label}{colon}{}:{}:", gethostname::gethostname().to_string_lossy(), std::process::id()).into())
+    }
+}
 
 /// One token's dealings with one lock, from its first call to its last.
 pub(crate) struct Claim {
@@ -15,15 +25,15 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub fn new(key: Key, label: Option<&str>) -> Arc<Self> {
-        let (label, colon) = label.map_or(("", ""), |label| (label, ":"));
-        let token = format!("{label}{colon}{}:{}:{}", *HOST, std::process::id(), uuid::Uuid::new_v4());
+    pub fn new(key: Key, origin: &Origin) -> Arc<Self> {
+        let token = [&*origin.0, Uuid::new_v4().hyphenated().encode_lower(&mut Uuid::encode_buffer())].concat();
         Arc::new(Self { key, token, flights: Arc::default() })
     }
 
     pub fn command(&self, name: &str) -> Cmd {
-        let mut command = cmd(name);
-        command.arg(&*self.key).arg(&self.token);
+        // Room for the usual options, so that it need not grow.
+        let mut command = Cmd::with_capacity(12, self.key.len() + self.token.len() + 96);
+        command.arg(name).arg(&*self.key).arg(&self.token);
         command
     }
 

@@ -2,6 +2,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crate::claim::Origin;
 use crate::engine::{Ledger, Level, Request, Session, enter_all};
 use crate::runtime::block_on;
 use crate::{Guard, Lock, Options, OwnedGuard, Result, Source, Terms};
@@ -26,7 +27,7 @@ impl Client {
     /// Puts this before the `host:pid:uuid` of its tokens, for whoever looks at LOCK.INFO. Earlier clones keep theirs.
     #[must_use]
     pub fn with_label(mut self, label: &str) -> Self {
-        self.session.label = Some(label.into());
+        self.session.origin = Origin::new(Some(label));
         self
     }
 

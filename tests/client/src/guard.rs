@@ -51,8 +51,10 @@ struct Blocking(Level);
 
 impl Drop for Blocking {
     fn drop(&mut self) {
-        // There is nobody to tell, and the lease cleans up.
-        let _ = block_on(self.0.release());
+        if !self.0.is_released() {
+            // There is nobody to tell, and the lease cleans up.
+            let _ = block_on(self.0.release());
+        }
     }
 }
 

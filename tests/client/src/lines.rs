@@ -12,15 +12,19 @@ use futures_util::task::AtomicWaker;
 use crate::claim::{Claim, Key};
 use crate::runtime::locked;
 
-/// Only so many waiters of a lock have a rank.
-const FRONT: usize = 8;
+/// The front is walked at each grant, so it has a limit.
+const SHORTEST_FRONT: usize = 8;
+const LONGEST_FRONT: usize = 128;
 
-#[derive(Default)]
-pub(crate) struct Lines(Mutex<Index>);
+pub(crate) struct Lines {
+    index: Mutex<Index>,
+    /// Only so many waiters of a lock have a rank.
+    front: usize,
+}
 
 #[derive(Default)]
 struct Index {
-    by_key: HashMap<Key, BTreeMap<u64, Arc<Waiter>>>,
+    by_key: BTreeMap<Key, BTreeMap<u64, Arc<Waiter>>>,
     by_token: HashMap<String, Arc<Waiter>>,
     arrivals: u64,
 }
@@ -40,10 +44,15 @@ impl Waiter {
 }
 
 impl Lines {
+    /// `blockers` is how many of one lock's waiters may have a connection.
+    pub fn new(blockers: usize) -> Self {
+        Self { index: Mutex::default(), front: blockers.clamp(SHORTEST_FRONT, LONGEST_FRONT) }
+    }
+
     pub fn join(&self, claim: &Arc<Claim>) -> Spot<'_> {
         let (is_blocking, is_called, waker) = Default::default();
         let waiter = Arc::new(Waiter { claim: claim.clone(), is_blocking, is_called, waker });
-        let mut index = locked(&self.0);
+        let mut index = locked(&self.index);
         index.arrivals += 1;
         let arrival = index.arrivals;
         index.by_key.entry(claim.key.clone()).or_default().insert(arrival, waiter.clone());
@@ -51,27 +60,30 @@ impl Lines {
     }
 
     pub fn call(&self, token: &str) {
-        let waiter = locked(&self.0).by_token.get(token).cloned();
+        let waiter = locked(&self.index).by_token.get(token).cloned();
         waiter.inspect(|waiter| waiter.call());
     }
 
     /// Calls all who might have missed a message.
     pub fn call_listed(&self) {
-        let waiters: Vec<_> = locked(&self.0).by_token.values().cloned().collect();
+        let waiters: Vec<_> = locked(&self.index).by_token.values().cloned().collect();
         waiters.iter().for_each(|waiter| waiter.call());
     }
 
     /// Calls those at the front who are not blocking, but could: a waiter may while its rank is below the room left.
     pub fn call_front(&self, key: &[u8], room: impl FnOnce() -> usize) {
-        let front = |line: &BTreeMap<u64, Arc<Waiter>>| line.values().take(FRONT).cloned().collect::<Vec<_>>();
-        let Some(front) = locked(&self.0).by_key.get(key).map(front) else { return };
-        let idle = front.iter().enumerate().filter(|(_, waiter)| !waiter.is_blocking.load(SeqCst));
+        let idle_in = |line: &BTreeMap<u64, Arc<Waiter>>| {
+            let front = line.values().take(self.front).enumerate();
+            let idle = front.filter(|(_, waiter)| !waiter.is_blocking.load(SeqCst));
+            idle.map(|(rank, waiter)| (rank, waiter.clone())).collect::<Vec<_>>()
+        };
+        let Some(idle) = locked(&self.index).by_key.get(key).map(idle_in) else { return };
         let rooms = (1..=room()).rev();
-        idle.zip(rooms).take_while(|((rank, _), room)| rank < room).for_each(|((_, waiter), _)| waiter.call());
+        idle.iter().zip(rooms).take_while(|((rank, _), room)| rank < room).for_each(|((_, waiter), _)| waiter.call());
     }
 
     pub fn blocking(&self) -> Vec<Arc<Claim>> {
-        let index = locked(&self.0);
+        let index = locked(&self.index);
         let waiters = index.by_key.values().flat_map(BTreeMap::values);
         waiters.filter(|waiter| waiter.is_blocking.load(SeqCst)).map(|waiter| waiter.claim.clone()).collect()
     }
@@ -90,8 +102,8 @@ pub(crate) struct Spot<'a> {
 impl Spot<'_> {
     /// How many are ahead, or `usize::MAX` behind the front.
     pub fn rank(&self) -> usize {
-        let index = locked(&self.lines.0);
-        let mut front = index.by_key[&self.waiter.claim.key].keys().take(FRONT);
+        let index = locked(&self.lines.index);
+        let mut front = index.by_key[&self.waiter.claim.key].keys().take(self.lines.front);
         front.position(|arrival| *arrival == self.arrival).unwrap_or(usize::MAX)
     }
 
@@ -104,7 +116,7 @@ impl Spot<'_> {
     /// From now on it can be called by its token.
     pub fn list(&mut self) {
         if !std::mem::replace(&mut self.is_listed, true) {
-            locked(&self.lines.0).by_token.insert(self.waiter.claim.token.clone(), self.waiter.clone());
+            locked(&self.lines.index).by_token.insert(self.waiter.claim.token.clone(), self.waiter.clone());
         }
     }
 
@@ -119,7 +131,7 @@ impl Spot<'_> {
 
 impl Drop for Spot<'_> {
     fn drop(&mut self) {
-        let (Claim { key, token, .. }, mut index) = (&*self.waiter.claim, locked(&self.lines.0));
+        let (Claim { key, token, .. }, mut index) = (&*self.waiter.claim, locked(&self.lines.index));
         if self.is_listed {
             index.by_token.remove(token);
         }

@@ -79,7 +79,10 @@ impl Validity {
     pub(crate) fn end(&self) {
         let mut until = self.until();
         *until = Instant::now().min(*until);
-        self.0.ended.notify_all();
+        // It costs a system call, and only a clone can be waiting.
+        if Arc::strong_count(&self.0) > 1 {
+            self.0.ended.notify_all();
+        }
         #[cfg(feature = "tokio")]
         self.0.ended_for_tasks.notify_waiters();
     }

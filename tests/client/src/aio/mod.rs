@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 pub use guard::{Guard, OwnedGuard};
 
+use crate::claim::Origin;
 use crate::engine::{Ledger, Request, Session, enter_all};
 use crate::{Options, Result, Source, Terms};
 
@@ -48,7 +49,7 @@ impl Client {
     /// As [`crate::Client::with_label`].
     #[must_use]
     pub fn with_label(mut self, label: &str) -> Self {
-        self.session.label = Some(label.into());
+        self.session.origin = Origin::new(Some(label));
         self
     }
 

@@ -1,6 +1,6 @@
 //! What one owner holds, and how deeply.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub(crate) struct Ledger {
 
 #[derive(Default)]
 struct Book {
-    entries: HashMap<Key, Entry>,
+    entries: BTreeMap<Key, Entry>,
     by_age: BTreeMap<u64, Arc<Claim>>,
     grants: u64,
 }
@@ -75,7 +75,7 @@ impl Ledger {
                 level
             }
             None => {
-                let (claim, holding) = (Claim::new(key, self.session.label.as_deref()), self.holding(request));
+                let (claim, holding) = (Claim::new(key, &self.session.origin), self.holding(request));
                 level(self.record(acquire(self.session.server(), claim, request, &holding).await?))
             }
         };
@@ -177,6 +177,10 @@ impl Level {
         self.ledger.set_downgrading(&self.hold.claim.key, true)?;
         self.hold.downgrade(self.patience()).await?;
         self.ledger.set_downgrading(&self.hold.claim.key, false)
+    }
+
+    pub fn is_released(&self) -> bool {
+        !self.is_in
     }
 
     pub async fn release(&mut self) -> Result<()> {

@@ -30,8 +30,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(source: impl Source, options: Options) -> Self {
-        let (runtime, lines, users, attempts, is_closed, leaving): (Arc<Runtime>, _, _, _, _, _) = Default::default();
-        let transport = Transport::new(source, options, Limits::within(options.connections), runtime.clone());
+        let (runtime, users, attempts, is_closed, leaving): (Arc<Runtime>, _, _, _, _) = Default::default();
+        let limits = Limits::within(options.connections);
+        let transport = Transport::new(source, options, limits, runtime.clone());
+        let lines = Arc::new(Lines::new(limits.blocking_on_one_lock()));
         Self { options, runtime, transport, lines, users, attempts, is_closed, leaving }
     }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use redis::{Value, cmd};
 
 use super::server::{Server, parse};
+use crate::claim::Origin;
 use crate::retry::Patience;
 use crate::{Error, Options, Result, Source};
 
@@ -17,7 +18,7 @@ use crate::{Error, Options, Result, Source};
 #[derive(Clone)]
 pub(crate) struct Session {
     life: Arc<Life>,
-    pub label: Option<Arc<str>>,
+    pub origin: Origin,
 }
 
 struct Life(Arc<Server>);
@@ -37,7 +38,7 @@ impl Drop for Life {
 
 impl Session {
     pub fn new(source: impl Source, options: Options) -> Self {
-        Self { life: Arc::new(Life(Arc::new(Server::new(source, options)))), label: None }
+        Self { life: Arc::new(Life(Arc::new(Server::new(source, options)))), origin: Origin::new(None) }
     }
 
     pub fn server(&self) -> &Arc<Server> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use vote::{Candidate, Electorate, Motion};
 
-use crate::claim::{Claim, Key};
+use crate::claim::{Claim, Key, Origin};
 use crate::lines::Lines;
 use crate::options::millis;
 use crate::retry::{Backoff, Patience};
@@ -32,6 +32,7 @@ struct Shared {
     electorate: AssertUnwindSafe<Electorate>,
     /// Only the first thread in a lock's line votes.
     lines: Lines,
+    origin: Origin,
     /// The last vote found no majority. Then all vote, so that each hears of it in time.
     is_failing: AtomicBool,
 }
@@ -40,7 +41,12 @@ impl Redlock {
     /// Connects on first use: one connection per node, on which calls are pipelined.
     pub fn new(sources: impl IntoIterator<Item = impl Source>, options: Options) -> Self {
         let electorate = AssertUnwindSafe(Electorate::new(sources, options));
-        Self(Arc::new(Shared { electorate, lines: Lines::default(), is_failing: AtomicBool::new(false) }))
+        Self(Arc::new(Shared {
+            electorate,
+            lines: Lines::new(0),
+            origin: Origin::new(None),
+            is_failing: AtomicBool::new(false),
+        }))
     }
 
     /// Tries until it has the lock, or no majority has been reachable for [`Options::retry_for`].
@@ -63,10 +69,10 @@ impl Redlock {
     }
 
     async fn campaign(&self, key: Key, wait: Duration, lease: Lease) -> Result<Option<RedlockGuard>> {
-        let Shared { electorate, lines, is_failing } = &*self.0;
+        let Shared { electorate, lines, origin, is_failing } = &*self.0;
         let (started, options) = (Instant::now(), &electorate.options);
         let patience = Patience::new(options, options.is_bounded == Some(true), wait);
-        let spot = lines.join(&Claim::new(key.clone(), None));
+        let spot = lines.join(&Claim::new(key.clone(), origin));
         let until = |at: Instant| started.checked_add(wait).into_iter().chain([at]).min();
         let (mut backoff, mut answered_at, mut voting_since) = (Backoff::default(), started, None);
         loop {
@@ -104,7 +110,7 @@ impl Redlock {
         deadline: Option<Instant>,
     ) -> Result<Option<RedlockGuard>> {
         let (electorate, span) = (&self.0.electorate, lease.duration());
-        let candidate = electorate.candidate(Claim::new(key.clone(), None), span);
+        let candidate = electorate.candidate(Claim::new(key.clone(), &self.0.origin), span);
         let (mut acquire, sent_at) = (candidate.claim.command("LOCK.ACQUIRE"), Instant::now());
         acquire.arg(millis(span)).arg("DEPTH").arg(1);
         let won = electorate.vote(&candidate, &acquire, Motion::Acquire { straggler }, deadline).await;

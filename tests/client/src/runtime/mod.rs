@@ -10,11 +10,14 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use caller::{block_on, may_block, without_blocking};
 use futures_util::future::BoxFuture;
 pub(crate) use threads::Threads;
+
+/// The keeper stays this long after the last timer, or each of a run of short holds would have to call it back.
+const NAP: Duration = Duration::from_secs(1);
 
 /// No update made under these mutexes can be left half done by a panic.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -105,7 +108,7 @@ impl Runtime {
     }
 
     fn keep(&self) {
-        let mut schedule = locked(&self.schedule);
+        let (mut schedule, mut made_before_nap) = (locked(&self.schedule), 0);
         loop {
             schedule.keeper = Keeper::Busy;
             let now = Instant::now();
@@ -121,13 +124,19 @@ impl Runtime {
                 due.into_iter().for_each(Waker::wake);
                 ready.into_iter().for_each(|task| task.poll());
                 schedule = locked(&self.schedule);
-            } else if let Some((&(at, _), _)) = schedule.timers.first_key_value() {
-                schedule.keeper = Keeper::SleepsUntil(at);
-                schedule = self.changed.wait_timeout(schedule, at - now).unwrap_or_else(PoisonError::into_inner).0;
+                continue;
+            }
+            let at = if let Some((&(at, _), _)) = schedule.timers.first_key_value() {
+                at
+            } else if made_before_nap != schedule.timers_made && !self.threads.is_winding_down() {
+                made_before_nap = schedule.timers_made;
+                now + NAP
             } else {
                 schedule.keeper = Keeper::Absent;
                 return;
-            }
+            };
+            schedule.keeper = Keeper::SleepsUntil(at);
+            schedule = self.changed.wait_timeout(schedule, at - now).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 }

@@ -42,6 +42,10 @@ impl Limits {
         let blocking = total.saturating_mul(3) / 5;
         Self { shared: (total - blocking).min(4), blocking, total }
     }
+
+    pub fn blocking_on_one_lock(self) -> usize {
+        self.blocking.div_ceil(2)
+    }
 }
 
 pub(crate) struct Pool {

@@ -8,6 +8,8 @@ use super::call::{Call, Failure, Manner, Outcome};
 use crate::options::millis;
 use crate::{Error, Link};
 
+const USUAL_CALL_BYTES: usize = 256;
+
 pub(super) struct Wire {
     pub link: Box<dyn Link>,
     /// The pool's count of resets when this was opened.
@@ -49,7 +51,7 @@ impl Wire {
         let waits = calls.iter().filter(|call| matches!(call.manner, Manner::Acknowledged(_)));
         // WAIT vouches for what its own connection has written, so it goes in the same write as the calls.
         let wait = waits.map(|call| millis(call.blocks_for()).max(1)).max();
-        let mut packed = Vec::new();
+        let mut packed = Vec::with_capacity(calls.len() * USUAL_CALL_BYTES);
         for call in calls {
             if call.is_asking {
                 cmd("ASKING").write_packed_command(&mut packed);

@@ -1,13 +1,13 @@
 //! Owned guards, explicit owners, and closing. The conformance suite has the rest of what `acquire` promises.
 
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lock_harness::{PATIENCE, Proxy, Server, wait_until};
 use redis::{Cmd, RedisConnectionInfo};
 use redis_lock_client::{Client, Error, Lease, Options, OwnedGuard, Terms, Write};
 
-use crate::{ms, renewed};
+use crate::{LONG, ms, renewed};
 
 #[test]
 fn an_owned_guard_outlives_its_client_on_another_thread() {
@@ -26,6 +26,34 @@ fn an_owned_guard_outlives_its_client_on_another_thread() {
     };
     drop(thread::spawn(work).join().unwrap());
     server.conn().expect("KEYS *", "[t]");
+}
+
+#[test]
+fn a_release_wakes_whoever_waits_for_the_end() {
+    let server = Server::start();
+    let guard = Client::with_options(server.client(), Options::default().lease(LONG)).acquire("k", Terms::exclusive());
+    let guard = guard.unwrap();
+    let validity = guard.validity();
+    let listener = thread::spawn(move || validity.wait_for_end(Duration::MAX));
+    assert!(!guard.validity().wait_for_end(ms(200)));
+    guard.release().unwrap();
+    wait_until("the listener has heard", || listener.is_finished());
+    assert!(listener.join().unwrap());
+}
+
+#[test]
+fn more_connections_let_more_waiters_of_one_lock_block() {
+    let server = Server::start();
+    let client = Client::with_options(server.client(), Options::default().connections(100));
+    let guard = client.acquire("k", Terms::exclusive()).unwrap();
+    let wait = |_| {
+        let client = client.clone();
+        thread::spawn(move || client.acquire("k", Terms::exclusive()).and_then(OwnedGuard::release))
+    };
+    let waiters: Vec<_> = (0..16).map(wait).collect();
+    server.conn().wait_for_info("blocked_clients", 16);
+    guard.release().unwrap();
+    waiters.into_iter().for_each(|waiter| waiter.join().unwrap().unwrap());
 }
 
 #[test]
