@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import socket
+import socketserver
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ from datetime import timedelta
 
 import pytest
 import redis
-from servers import PATIENCE, eventually
+from servers import HOST, PATIENCE, eventually
 
 from redis_lock_client import LockLost, Locks, LockTimeout
 from redis_lock_client._core import waiter
@@ -63,6 +65,29 @@ def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
         pass
     # Under the client's own socket timeout, before any of its retries.
     assert time.monotonic() - started < 4.5
+    eventually(lambda: server.is_free("k"))
+
+
+def test_half_a_reply_is_no_grant_and_does_not_stretch_the_wait(server):
+    class Torn(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection((HOST, server.port)) as upstream:
+                while request := self.request.recv(4096):
+                    upstream.sendall(request)
+                    reply = upstream.recv(4096)
+                    self.request.sendall(reply[:2] if b"LOCK.ACQUIRE\r\n$1\r\nk" in request else reply)
+
+    with socketserver.ThreadingTCPServer((HOST, 0), Torn) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        with redis.Redis(*proxy.server_address) as client, Locks(client, timeout=3) as locks:
+            # With a connection open, the caller reads the reply itself.
+            locks.lock("other")(int)()
+            started = time.monotonic()
+            with pytest.raises(redis.ConnectionError, match="Timeout|in time"), locks.lock("k", wait=0):
+                pass
+            elapsed = time.monotonic() - started
+        proxy.shutdown()
+    assert elapsed < 4.5
     eventually(lambda: server.is_free("k"))
 
 

@@ -34,7 +34,8 @@ class Threads:
 
     def __init__(self, source: Source, timeout: float) -> None:
         self._source = source
-        self._timeout = timeout
+        # Just short of a call's deadline, so that a reply can usually be awaited by the socket's own time limit.
+        self._socket_timeout = timeout * 0.9
         self._mutex = threading.RLock()
         self._idle: list[SimpleQueue[Callable[[], object] | None]] = []
         self._threads: WeakSet[threading.Thread] = WeakSet()
@@ -72,7 +73,7 @@ class Threads:
             thread.start()
 
     async def connect(self, address: Address | None) -> "_Wire":
-        connection = self._source.new_connection(address, self._timeout)
+        connection = self._source.new_connection(address, self._socket_timeout)
         connection.connect()
         wire = _Wire(connection)
         with self._mutex:
@@ -143,12 +144,18 @@ class _Wire:
     async def receive(self, replies: list[Any], count: int, until: float, *, pushed: bool = False) -> bool:
         while len(replies) < count:
             self._check_open()
-            if not self._connection.can_read(max(0, until - monotonic())):
+            # Changing the limit takes two system calls, at each of which another thread can take the interpreter.
+            time_left = until - monotonic()
+            if time_left < self._connection.socket_timeout and not self._connection.can_read(max(0, time_left)):
                 return False
             try:
                 replies.append(self._connection.read_response(disconnect_on_error=False, push_request=pushed))
             except redis.ResponseError as error:
                 replies.append(error.with_traceback(None))
+            except redis.TimeoutError:
+                # With half a reply in the buffer, the next read would wait out the whole limit again.
+                if until - monotonic() < self._connection.socket_timeout and self._connection.can_read(0):
+                    raise
         return True
 
     async def close(self) -> None:
