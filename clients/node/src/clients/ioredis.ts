@@ -92,12 +92,11 @@ function duplicate(model: Redis, options: RedisOptions): Connection {
       if (client.options.db) await client.select(client.options.db);
     },
     send(command) {
-      // ioredis would write each command at once. This way those of one turn share a write, as in node-redis, and a
-      // new holder's work starts first.
+      // ioredis would write each command at once. This way those that are made together share a write.
       const { stream } = client;
       if (!stream.writableCorked) {
         stream.cork();
-        setImmediate(() => stream.uncork());
+        process.nextTick(() => stream.uncork());
       }
       return client.call(...command);
     },
