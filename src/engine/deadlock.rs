@@ -104,7 +104,8 @@ struct Search<'a> {
 impl Search<'_> {
     fn step(&mut self, name_bytes: usize) -> Result<(), OutOfSteps> {
         self.steps += 1 + name_bytes / BYTES_PER_STEP;
-        if self.steps > MAX_STEPS { Err(OutOfSteps) } else { Ok(()) }
+        // Each lock is a step too: opening it costs more than looking at a hold or a place.
+        if self.steps + self.locks.len() > MAX_STEPS { Err(OutOfSteps) } else { Ok(()) }
     }
 
     /// Notes that this place's turn matters, and returns its lock's index.

@@ -319,7 +319,7 @@ fn other_callers_keys_go_only_to_the_log_escaped_and_not_too_often() {
 
 #[test]
 fn a_long_cycle_is_found_and_an_endless_search_is_given_up_and_counted() {
-    for (length, reply, abandoned) in [(500, "DEADLOCK", 0), (12_000, "nil", 1)] {
+    for (length, reply, abandoned) in [(3300, "DEADLOCK", 0), (3400, "nil", 1)] {
         let (_server, mut c) = start();
         c.pipeline((0..=length).map(|n| format!("LOCK.ACQUIRE k{n} t{n} 600000")));
         // In this order no holder is waiting yet when it is waited for.
