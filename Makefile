@@ -24,7 +24,7 @@ export PATH := $(CURDIR)/target/bin:$(PATH)
 
 .PHONY: all build cli module-path server port run demo test test-module test-clients test-fresh test-matrix test-package
 .PHONY: demo-spring simulate fuzz chaos bench bench-clients bench-python bench-node bench-java
-.PHONY: lint lint-python lint-node lint-java portable package install
+.PHONY: lint lint-python lint-node lint-java portable package install test-package-rust test-package-others
 
 all: build cli
 
@@ -93,10 +93,14 @@ test-matrix: build
 		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_MODULE) --quiet --test server versions::; \
 	done
 
-test-package: package server build
+test-package: test-package-rust test-package-others
+
+test-package-rust: package server
 	.ci/test-package "target/dist/$(PACKAGE).tar.gz"
-	.ci/test-python-package $(firstword $(PACKAGED))
-	.ci/test-node-package $(firstword $(PACKAGED))
+
+test-package-others: server build
+	.ci/test-python-package "$(MODULE)"
+	.ci/test-node-package "$(MODULE)"
 	$(WITH_MODULE) .ci/test-jars
 	$(WITH_MODULE) .ci/test-starter
 
