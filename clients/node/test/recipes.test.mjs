@@ -79,12 +79,15 @@ test("a deposed leader stops", async () => {
   await assert.rejects(leading, LockLostError);
 });
 
-test("three exports run at once", async () => {
-  await admin.call("LOCK.ACQUIRE", "exports", "rival", 600_000, "PERMITS", 2, "OF", 3);
+test("three exports run at once, and the fourth waits", async () => {
+  for (const token of "abc") await admin.call("LOCK.ACQUIRE", "exports", token, 600_000, "PERMITS", 1, "OF", 3);
   let info;
-  await run("exportReport", async () => {
+  const done = run("exportReport", async () => {
     info = await admin.call("LOCK.INFO", "exports");
   });
+  await untilWaiters(server, "exports", 1);
+  await admin.call("LOCK.RELEASE", "exports", "c");
+  await done;
   assert.equal(info[info.indexOf("permits_in_use") + 1], 3);
 });
 

@@ -78,8 +78,13 @@ def test_a_deposed_leader_stops(server, run):
         run("lead_one_step(", step)
 
 
-def test_three_exports_run_at_once(server, run):
+def test_three_exports_run_at_once_and_the_fourth_waits(server, run):
     in_use = []
-    assert server.admin.execute_command("LOCK.ACQUIRE", "exports", "rival", 600_000, "PERMITS", 2, "OF", 3)
-    run("export_report(", lambda: in_use.append(server.info("exports")[b"permits_in_use"]))
+    for token in "abc":
+        assert server.admin.execute_command("LOCK.ACQUIRE", "exports", token, 600_000, "PERMITS", 1, "OF", 3)
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(run, "export_report(", lambda: in_use.append(server.info("exports")[b"permits_in_use"]))
+        eventually(lambda: server.waiters("exports") == 1)
+        server.admin.execute_command("LOCK.RELEASE", "exports", "c")
+        done.result(PATIENCE)
     assert in_use == [3]

@@ -25,7 +25,8 @@ fn a_server_that_is_not_there_is_unavailable_whatever_the_wait() {
 
 #[test]
 fn a_wait_without_limit_sits_out_a_grace_period() {
-    let server = Server::with("lock.grace-ms 3000");
+    // Longer than a server that does not answer is given.
+    let server = Server::with("lock.grace-ms 8000");
     expect(&mut redis_lock(&server.url(), "--lease 3 k true"), 0, "");
 }
 

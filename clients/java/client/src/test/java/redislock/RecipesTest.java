@@ -101,9 +101,15 @@ class RecipesTest extends WithServer {
     }
 
     @Test
-    void threeExportsRunAtOnce() throws Exception {
+    void threeExportsRunAtOnceAndTheFourthWaits() throws Exception {
         server.call("LOCK.ACQUIRE", "exports", "rival", "600000", "PERMITS", "2", "OF", "3");
-        run("exportReport", () -> seen.add(server.lockInfo("exports", "permits_in_use")));
+        server.call("LOCK.ACQUIRE", "exports", "third", "600000", "PERMITS", "1", "OF", "3");
+        FutureTask<Void> done = new FutureTask<>(
+                () -> run("exportReport", () -> seen.add(server.lockInfo("exports", "permits_in_use"))));
+        inThread(done);
+        awaitWaiters("exports", 1);
+        server.call("LOCK.RELEASE", "exports", "third");
+        done.get();
         assertThat(seen).containsExactly(3L);
     }
 
