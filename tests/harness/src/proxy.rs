@@ -194,7 +194,13 @@ impl Drop for Proxy {
 }
 
 fn relay(shared: &Arc<Shared>, link: Arc<Link>) {
-    shared.state().links.push(link.clone());
+    let mut state = shared.state();
+    // Refusing may have begun while it connected, and a cut that followed did not find this link.
+    if state.is_refusing {
+        return;
+    }
+    state.links.push(link.clone());
+    drop(state);
     for direction in [Direction::Requests, Direction::Replies] {
         let (shared, link) = (shared.clone(), link.clone());
         thread::spawn(move || {
