@@ -4,7 +4,8 @@ use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
     scenario!(a_timeout_leaves_no_place),
-    scenario!(a_timeout_gives_back_a_grant_on_its_way),
+    // A process that must exit on time has only half a second to connect again and cancel.
+    scenario!(a_timeout_gives_back_a_grant_on_its_way).heavy(),
     scenario!(cancelling_leaves_no_place).needs(&[Feature::Cancel]),
     scenario!(cancelling_gives_back_a_grant_on_its_way).needs(&[Feature::Cancel]),
     scenario!(cancelling_does_not_overtake_its_request).needs(&[Feature::Cancel]),
