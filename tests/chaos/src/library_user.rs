@@ -187,7 +187,9 @@ impl LibraryUser<'_> {
         self.check_depth(hold, key, 1);
         if self.ask(hold.owner, "acquire", json!({"key": key, "wait_ms": 3000})).error.is_none() {
             self.check_depth(hold, key, 2);
-            if self.ask(hold.owner, "release", json!({})).error.is_none() {
+            // A library may only log a release that timed out, and go on resending it.
+            let asked_at = Instant::now();
+            if self.ask(hold.owner, "release", json!({})).error.is_none() && asked_at.elapsed() < TIMEOUT / 2 {
                 self.check_depth(hold, key, 1);
             }
         }
