@@ -1,15 +1,8 @@
 //! Distributed locks as native Redis commands.
 //!
-//! A request goes `command` (parse) → `engine` (open, settle, decide, store, replicate, wake) → a reply. The engine
-//! asks `lock` for each decision, and reaches Redis only through the `Server` that `host` implements.
+//! This crate connects Redis to `lock-core`, in `core/`, which makes every decision.
 
-#![deny(unsafe_code)]
-
-mod command;
-mod engine;
-#[allow(unsafe_code)]
 mod host;
-mod lock;
 
 // The server's allocator, so that `maxmemory` and INFO count locks. Unit tests run without a server.
 #[cfg(not(test))]

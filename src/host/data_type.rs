@@ -5,10 +5,10 @@
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
-use super::api::{Context, OwnedStr, Str, c_string, call, raw, shielded};
+use super::api::{Context, OwnedStr, Str, c_string, call, catch_panic, raw};
 use super::server::report;
-use crate::lock::format::{self, FormatError};
-use crate::lock::{Holds, Name};
+use lock_core::lock::format::{self, FormatError};
+use lock_core::lock::{Holds, Name};
 
 pub fn create(ctx: Context) -> Result<*mut raw::RedisModuleType, String> {
     let mut methods = raw::RedisModuleTypeMethods {
@@ -70,7 +70,7 @@ impl Input {
 
 unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, version: c_int) -> *mut c_void {
     let input = Input(io);
-    let loaded = shielded(|| {
+    let loaded = catch_panic(|| {
         let holds = input.holds(version).inspect_err(|error| input.log(*error)).ok()?;
         report(|engine, redis| engine.loaded(redis, input.name(), &holds));
         Some(Box::into_raw(Box::new(holds)).cast())
@@ -80,7 +80,7 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, version: c_int) -> *m
 
 unsafe extern "C" fn rdb_save(io: *mut raw::RedisModuleIO, value: *mut c_void) {
     // SAFETY: the stream is valid during this callback, and copies what it is given.
-    shielded(|| unsafe {
+    catch_panic(|| unsafe {
         let holds = &*value.cast::<Holds>();
         call!(RedisModule_SaveUnsigned(io, holds.len() as u64));
         each_encoded(holds, |hold| call!(RedisModule_SaveStringBuffer(io, hold.as_ptr().cast(), hold.len())));
@@ -89,7 +89,7 @@ unsafe extern "C" fn rdb_save(io: *mut raw::RedisModuleIO, value: *mut c_void) {
 
 unsafe extern "C" fn aof_rewrite(io: *mut raw::RedisModuleIO, key: *mut raw::RedisModuleString, value: *mut c_void) {
     // SAFETY: as in `rdb_save`; the arguments match the format.
-    shielded(|| unsafe {
+    catch_panic(|| unsafe {
         format::in_commands(&*value.cast(), &mut Vec::new(), |change| {
             call!(RedisModule_EmitAOF(io, c"lock.apply".as_ptr(), c"sb".as_ptr(), key, change.as_ptr(), change.len()));
         });
@@ -98,7 +98,7 @@ unsafe extern "C" fn aof_rewrite(io: *mut raw::RedisModuleIO, key: *mut raw::Red
 
 unsafe extern "C" fn digest(digest: *mut raw::RedisModuleDigest, value: *mut c_void) {
     // SAFETY: the digest is valid during this callback.
-    shielded(|| unsafe {
+    catch_panic(|| unsafe {
         each_encoded(&*value.cast(), |hold| {
             call!(RedisModule_DigestAddStringBuffer(digest, hold.as_ptr().cast(), hold.len()));
             call!(RedisModule_DigestEndSequence(digest));
@@ -120,7 +120,7 @@ unsafe extern "C" fn mem_usage(value: *const c_void) -> usize {
     unsafe { &*value.cast::<Holds>() }.memory_bytes()
 }
 
-/// Lets the server free a crowd of readers in the background. 0 would mean "always".
+/// Lets the server free a lock with many holders in the background. 0 would mean "always".
 unsafe extern "C" fn free_effort(_: *mut raw::RedisModuleString, value: *const c_void) -> usize {
     unsafe { &*value.cast::<Holds>() }.len().max(1)
 }

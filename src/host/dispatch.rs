@@ -2,14 +2,14 @@
 
 use std::ffi::c_int;
 
-use super::api::{self, Context, Str, log_warning, raw, shielded};
+use super::api::{self, Context, Str, catch_panic, log_warning, raw};
 use super::server::Redis;
-use crate::command::parse::{self, Arguments};
-use crate::command::reply::{self, Reply};
-use crate::command::table::{self, Verb};
-use crate::command::{Error, Quoted, deadlock_report, guarded};
-use crate::engine::Failure;
-use crate::lock::{Acquired, Name};
+use lock_core::command::parse::{self, Arguments};
+use lock_core::command::reply::{self, Reply};
+use lock_core::command::table::{self, Verb};
+use lock_core::command::{Error, Quoted, deadlock_report, guarded};
+use lock_core::engine::Failure;
+use lock_core::lock::{Acquired, Name};
 
 type Handler = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
 
@@ -46,7 +46,7 @@ pub fn handler(verb: Verb) -> Handler {
 
 /// The server has checked the arity.
 fn serve(ctx: Context, argv: &[Str], run: impl FnOnce(Context, &[Str]) -> Result<(), Error>) {
-    match shielded(|| run(ctx, argv)) {
+    match catch_panic(|| run(ctx, argv)) {
         Some(Ok(())) => {}
         Some(Err(error)) => ctx.reply_error(&error),
         None => ctx.reply_error(&"ERR internal error in the lock module: see the server's log"),

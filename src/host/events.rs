@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use super::api::{self, Context, Str, call, raw};
 use super::server::report;
-use crate::lock::Name;
+use lock_core::lock::Name;
 
 /// Atomic slot migration has event 18 and 19 on Redis. On Valkey it has 19, and 18 is for logins.
 const REDIS_SLOT_MIGRATION: u64 = 18;

@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use super::api::{self, Context, Str, call, raw, shielded};
+use super::api::{self, Context, Str, call, catch_panic, raw};
 use super::state::MODULE;
 use super::{data_type, events, info, register, settings, version};
-use crate::command::settings::Settings;
+use lock_core::command::settings::Settings;
 
 /// Valkey refuses CLUSTER MIGRATESLOTS unless every module sets this. Redis gives the bit no such meaning.
 const VALKEY_HANDLES_ATOMIC_MIGRATION: u32 = 1 << 5;
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn RedisModule_OnLoad(
         }
         (Context::from_raw(ctx), Str::from_argv(argv, argc))
     };
-    match shielded(|| load(ctx, arguments)) {
+    match catch_panic(|| load(ctx, arguments)) {
         Some(Ok(())) => api::OK,
         Some(Err(cause)) => {
             api::log_warning(&format!("the lock module cannot load: {cause}"));

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use super::api::{self, Context, c_string, call, raw};
 use super::dispatch;
-use crate::command::table::{Access, COMMANDS, Command, Keyword, Positional, Value};
+use lock_core::command::table::{Access, COMMANDS, Command, Keyword, Positional, Value};
 
 pub fn commands(ctx: Context) -> Result<(), String> {
     // SAFETY: the function is there from Redis 7.4 on, and the name is copied.

@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::api::{self, Context, Flags, OpenKey, OwnedStr, Str, raw, shielded};
+use super::api::{self, Context, Flags, OpenKey, OwnedStr, Str, catch_panic, raw};
 use super::state::{MODULE, Module};
-use crate::command::parse::Sender;
-use crate::engine::{Engine, Event, Handle, Server, Slot};
-use crate::lock::{Answer, Connection, Millis, Name};
+use lock_core::command::parse::Sender;
+use lock_core::engine::{Engine, Event, Handle, Server, SlotState};
+use lock_core::lock::{Answer, Connection, Millis, Name};
 
 /// The server during one call into the module.
 pub struct Redis<'a> {
@@ -48,7 +48,7 @@ impl<'a> Redis<'a> {
 
 /// Tells the engine something, from a callback.
 pub fn report(tell: impl FnOnce(&Engine, &Redis)) {
-    shielded(|| tell(&MODULE.engine, &Redis::on_its_own()));
+    catch_panic(|| tell(&MODULE.engine, &Redis::on_its_own()));
 }
 
 impl Server for Redis<'_> {
@@ -85,7 +85,7 @@ impl Server for Redis<'_> {
         api::writes_are_paused()
     }
 
-    fn slot_of(&self, name: Name) -> Slot {
+    fn slot_of(&self, name: Name) -> SlotState {
         // Not as the client, whose ASKING the timer does not have.
         self.away_from_client(name, Context::slot_of)
     }
@@ -107,7 +107,7 @@ impl Server for Redis<'_> {
     }
 
     fn set_timer(&self, delay_ms: Millis) {
-        self.module.timer.set(Some(self.module.own_context().replace_timer(self.module.timer.get(), delay_ms, ring)));
+        self.module.timer.set(Some(self.module.own_context().replace_timer(self.module.timer.get(), delay_ms, tick)));
     }
 
     fn watch_connections(&self, is_on: bool) {
@@ -146,11 +146,11 @@ impl Sender for Redis<'_> {
     }
 }
 
-unsafe extern "C" fn ring(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
+unsafe extern "C" fn tick(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
     // SAFETY: the context is this callback's.
     let ctx = unsafe { Context::from_raw(ctx) };
     MODULE.timer.set(None);
-    shielded(|| MODULE.engine.ring(&Redis::without_client(ctx)));
+    catch_panic(|| MODULE.engine.tick(&Redis::without_client(ctx)));
 }
 
 /// Also called when the server ends the wait itself, as REPLICAOF does.

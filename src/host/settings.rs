@@ -6,7 +6,7 @@ use std::ptr;
 use super::api::{self, Context, c_string, call, raw};
 use super::server::report;
 use super::state::MODULE;
-use crate::command::settings::{Allowed, Setting, Settings};
+use lock_core::command::settings::{Allowed, Setting, Settings};
 
 /// Module arguments become the defaults. So a `lock.*` line wins over them, and CONFIG REWRITE keeps a CONFIG SET.
 pub fn register(ctx: Context, defaults: Settings) -> Result<(), String> {

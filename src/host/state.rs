@@ -7,8 +7,8 @@ use std::ptr;
 use lazy_static::lazy_static;
 
 use super::api::{self, Context, Registration, raw};
-use crate::command::settings::Settings;
-use crate::engine::Engine;
+use lock_core::command::settings::Settings;
+use lock_core::engine::Engine;
 
 pub struct Module {
     pub engine: Engine,

@@ -6,9 +6,9 @@
 use std::ffi::c_int;
 use std::{mem, ptr};
 
-use super::{Context, OK, call, raw, shielded};
-use crate::engine::Handle;
-use crate::lock::{Answer, Fence, Refusal};
+use super::{Context, OK, call, catch_panic, raw};
+use lock_core::engine::Handle;
+use lock_core::lock::{Answer, Fence, Refusal};
 
 type OnHangUp = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut raw::RedisModuleBlockedClient);
 
@@ -45,7 +45,7 @@ pub fn unblock(handle: Handle, answer: Answer) {
 unsafe extern "C" fn reply(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
     // SAFETY: the context is this callback's.
     let (ctx, packed) = unsafe { (Context::from_raw(ctx), call!(RedisModule_GetBlockedClientPrivateData(ctx)).addr()) };
-    shielded(|| match packed {
+    catch_panic(|| match packed {
         ..NIL => ctx.reply_integer(packed as i64),
         NIL => ctx.reply_nil(),
         // SAFETY: `unblock` made this byte from a refusal.

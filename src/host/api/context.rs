@@ -2,7 +2,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use super::{OK, Str, call, raw};
-use crate::lock::{Connection, Millis};
+use lock_core::lock::{Connection, Millis};
 
 type OnTimer = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut c_void);
 
@@ -112,14 +112,14 @@ impl Context {
         self,
         old: Option<raw::RedisModuleTimerID>,
         delay_ms: Millis,
-        ring: OnTimer,
+        tick: OnTimer,
     ) -> raw::RedisModuleTimerID {
         // SAFETY: see `Context`.
         unsafe {
             if let Some(old) = old {
                 call!(RedisModule_StopTimer(self.0, old, ptr::null_mut()));
             }
-            call!(RedisModule_CreateTimer(self.0, delay_ms, Some(ring), ptr::null_mut()))
+            call!(RedisModule_CreateTimer(self.0, delay_ms, Some(tick), ptr::null_mut()))
         }
     }
 

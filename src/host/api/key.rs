@@ -2,8 +2,8 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use super::{Context, Str, call, raw};
-use crate::engine::{Content, Key};
-use crate::lock::{Holds, Millis};
+use lock_core::engine::{Content, Key};
+use lock_core::lock::{Holds, Millis};
 
 /// An open key, closed on drop. The handle is valid throughout, which is the safety reason of every call here.
 ///
@@ -81,7 +81,7 @@ impl Key for OpenKey<'_> {
         self.ctx.replicate(unsafe { Str::from_raw(self.name) }, change);
     }
 
-    fn pass_on(&self) {
+    fn replicate_verbatim(&self) {
         self.ctx.replicate_verbatim();
     }
 }

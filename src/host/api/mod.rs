@@ -42,6 +42,6 @@ pub fn log_warning(message: &str) {
 }
 
 /// Wraps each entry from the server, which a panic would otherwise abort.
-pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }

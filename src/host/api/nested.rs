@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind};
 use std::slice;
 
 use super::{Context, Str, c_string, call, raw};
-use crate::command::guarded::Keys;
-use crate::engine::Slot;
+use lock_core::command::guarded::Keys;
+use lock_core::engine::SlotState;
 
 impl Context {
     /// Asks by a write that never changes anything, under a script's checks (S). A read would pass on a node that is cut
     /// off but has `cluster-allow-reads-when-down`.
-    pub fn slot_of(self, key: Str) -> Slot {
+    pub fn slot_of(self, key: Str) -> SlotState {
         // Errors must come as replies (E): without that, a refusal crashes Valkey 9.1.
         let (command, format) = (c"PEXPIREAT".as_ptr(), c"sccSE".as_ptr());
         // SAFETY: the arguments match the format, a null reply has the type "unknown", and a reply is freed once.
@@ -25,12 +25,12 @@ impl Context {
             (reply_type as isize, cause)
         };
         match cause {
-            _ if reply_type == raw::REDISMODULE_REPLY_INTEGER => Slot::Served,
-            ErrorKind::NotSeekable => Slot::WritesRefused,
-            ErrorKind::PermissionDenied => Slot::Elsewhere,
-            _ if self.flags().is_cluster() => Slot::ClusterDown,
+            _ if reply_type == raw::REDISMODULE_REPLY_INTEGER => SlotState::Served,
+            ErrorKind::NotSeekable => SlotState::WritesRefused,
+            ErrorKind::PermissionDenied => SlotState::Elsewhere,
+            _ if self.flags().is_cluster() => SlotState::ClusterDown,
             // `rename-command` has taken PEXPIREAT away, which only a cluster cannot do without.
-            _ => Slot::Served,
+            _ => SlotState::Served,
         }
     }
 

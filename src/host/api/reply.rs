@@ -2,7 +2,7 @@ use std::ffi::c_long;
 use std::fmt::Display;
 
 use super::{Context, c_string, call};
-use crate::command::reply::Reply;
+use lock_core::command::reply::Reply;
 
 // SAFETY, for each call: the context is valid, and the server copies what it is given.
 impl Context {

@@ -2,11 +2,7 @@
 
 #![no_main]
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../../src/lock/mod.rs"]
-mod lock;
-
-use lock::{Holds, format};
+use lock_core::lock::{Holds, format};
 
 libfuzzer_sys::fuzz_target!(|payload: &[u8]| {
     let Ok(records) = format::decode_changes(payload) else { return };

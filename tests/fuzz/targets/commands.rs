@@ -2,23 +2,12 @@
 
 #![no_main]
 
-// The module's own files, of which only the parser is used.
-#[allow(dead_code, unused_imports)]
-#[path = "../../../src/command/mod.rs"]
-mod command;
-#[allow(dead_code, unused_imports)]
-#[path = "../../../src/engine/mod.rs"]
-mod engine;
-#[allow(dead_code, unused_imports)]
-#[path = "../../../src/lock/mod.rs"]
-mod lock;
-
-use command::guarded::{self, Keys};
-use command::number::MAX_MS;
-use command::parse::{self, Sender};
-use command::settings::{Setting, Settings};
-use command::{Error, table};
-use lock::{Acquire, Connection, Fence, Mode, Token};
+use lock_core::command::guarded::{self, Keys};
+use lock_core::command::number::MAX_MS;
+use lock_core::command::parse::{self, Sender};
+use lock_core::command::settings::{Setting, Settings};
+use lock_core::command::{Error, table};
+use lock_core::lock::{Acquire, Connection, Fence, Mode, Token};
 
 struct Caller {
     is_script: bool,

@@ -2,11 +2,7 @@
 
 #![no_main]
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../../src/lock/mod.rs"]
-mod lock;
-
-use lock::{Holds, Mode, format};
+use lock_core::lock::{Holds, Mode, format};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut rest, mut stored, mut holds) = (input, Vec::new(), Holds::default());

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-use crate::command::settings::Setting;
-use crate::lock::{Millis, Mode};
 use crate::node::{KeyIndex, Outage};
+use lock_core::command::settings::Setting;
+use lock_core::lock::{Millis, Mode};
 
 /// One is too long to be stored inline.
 pub const TOKENS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "a-token-that-is-longer-than-any-uuid-could-be"];
@@ -15,9 +15,9 @@ pub const CONNECTIONS: usize = 10;
 #[derive(Clone, Debug)]
 pub enum Action {
     Command(Command),
-    /// Milliseconds in which the timer rings on time.
+    /// Milliseconds in which the timer fires on time.
     Pass(Millis),
-    /// Milliseconds in which the server is too busy to ring it.
+    /// Milliseconds in which the server is too busy to tick it.
     Stall(Millis),
     /// Long enough with no outage for every poll to have had its turn.
     Calm,

@@ -1,10 +1,10 @@
 //! From a command line to its reply, by the module's parser and engine, as the host does it.
 
-use crate::command::parse::{self, Sender};
-use crate::command::{Error, reply, table};
-use crate::engine::Failure;
-use crate::lock::{Acquired, Connection};
 use crate::node::{KeyIndex, Node};
+use lock_core::command::parse::{self, Sender};
+use lock_core::command::{Error, reply, table};
+use lock_core::engine::Failure;
+use lock_core::lock::{Acquired, Connection};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {

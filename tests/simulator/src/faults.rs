@@ -4,9 +4,9 @@ use std::mem;
 
 use crate::action::{Command, Fault, Verb};
 use crate::ledger::Ledger;
-use crate::lock::{Answer, Fence, Holds, Refusal, format};
 use crate::node::{Happening, KeyIndex, Node, Outage, Ownership, Stored, Value};
 use crate::world::{Known, World};
+use lock_core::lock::{Answer, Fence, Holds, Refusal, format};
 
 impl World<'_> {
     pub fn inflict(&mut self, fault: &Fault) {
@@ -179,7 +179,7 @@ impl World<'_> {
         self.primary.engine.promoted(&self.primary);
         self.replica.engine.demoted(&self.replica);
         assert!(self.replica.timer_delay_us().is_some_and(|delay_us| delay_us < 4000), "a demotion sets the timer");
-        self.replica.engine.ring(&self.replica);
+        self.replica.engine.tick(&self.replica);
         for (_, happening) in self.replica.happenings.take() {
             if let Happening::Answered(handle, answer) = happening {
                 let call = self.calls.remove(&handle).expect("a call is answered once");

@@ -1,8 +1,8 @@
 //! The naive test for a deadlock: play the whole future out, a place at a time.
 
 use crate::ledger::fits;
-use crate::lock::Hold;
 use crate::waiters::Waiter;
+use lock_core::lock::Hold;
 
 /// Whether this waiter of this lock is ever served. Each lock is its present holds and its queue.
 pub fn turn_comes(mut locks: Vec<(Vec<Hold>, Vec<Waiter>)>, lock: usize, token: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Who has been told that they hold a lock. It learns only from what the engine replicates and from the server's own
 //! commands, so an eviction does not touch it.
 
-use crate::lock::{Connection, Fence, Hold, Holds, Millis, Mode, Token};
+use lock_core::lock::{Connection, Fence, Hold, Holds, Millis, Mode, Token};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Bond {

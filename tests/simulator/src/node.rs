@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
-use crate::command::settings::Settings;
-use crate::engine::{Content, Engine, Event, Handle, Key, Server, Slot};
-use crate::lock::{Answer, Holds, Millis, Name, Token};
+use lock_core::command::settings::Settings;
+use lock_core::engine::{Content, Engine, Event, Handle, Key, Server, SlotState};
+use lock_core::lock::{Answer, Holds, Millis, Name, Token};
 
 /// A key of some database, by its position in `Node::keys`.
 pub type KeyIndex = usize;
@@ -83,7 +83,7 @@ pub enum Happening {
     OpenedToWrite(KeyIndex),
     Expired(KeyIndex),
     Replicated(KeyIndex, Vec<u8>),
-    PassedOn(KeyIndex),
+    ReplicatedVerbatim(KeyIndex),
     Answered(usize, Answer),
     Published(Token),
 }
@@ -179,7 +179,7 @@ impl Node {
         self.outage == Outage::None && self.serves(key)
     }
 
-    /// How long until the timer rings, if the wall clock does not step.
+    /// How long until the timer fires, if the wall clock does not step.
     pub fn timer_delay_us(&self) -> Option<i64> {
         let (wall_us, steady_us) = self.timer.get()?;
         Some((wall_us - self.clock.wall_us.get()).max(steady_us - self.clock.steady_us.get()).max(0))
@@ -187,14 +187,14 @@ impl Node {
 
     /// As Redis does it: the clock is read once, for every timer that is set meanwhile too.
     pub fn run_due_timers(&self) {
-        let (read_us, mut rings) = (self.clock.wall_us.get(), 0);
+        let (read_us, mut ticks) = (self.clock.wall_us.get(), 0);
         // A turn of the event loop takes some time, however little happens in it.
         self.clock.pass(10);
         while self.timer.get().is_some_and(|(wall_us, _)| wall_us <= read_us) {
-            rings += 1;
-            assert!(rings < 100, "the timer rings over and over, and no client is served");
+            ticks += 1;
+            assert!(ticks < 100, "the timer fires over and over, and no client is served");
             self.timer.set(None);
-            self.engine.ring(self);
+            self.engine.tick(self);
         }
     }
 
@@ -263,9 +263,9 @@ impl Key for OpenKey<'_> {
         self.node.note(Happening::Replicated(self.key, change.into()));
     }
 
-    fn pass_on(&self) {
+    fn replicate_verbatim(&self) {
         self.require_right_to_write();
-        self.node.note(Happening::PassedOn(self.key));
+        self.node.note(Happening::ReplicatedVerbatim(self.key));
     }
 }
 
@@ -300,13 +300,13 @@ impl Server for Node {
         self.outage == Outage::Paused
     }
 
-    fn slot_of(&self, name: Name) -> Slot {
+    fn slot_of(&self, name: Name) -> SlotState {
         match self.outage {
             Outage::Paused => panic!("a write is tried during a pause"),
-            Outage::WritesRefused => Slot::WritesRefused,
-            Outage::ClusterDown => Slot::ClusterDown,
-            Outage::None if self.serves(self.index(name)) => Slot::Served,
-            Outage::None => Slot::Elsewhere,
+            Outage::WritesRefused => SlotState::WritesRefused,
+            Outage::ClusterDown => SlotState::ClusterDown,
+            Outage::None if self.serves(self.index(name)) => SlotState::Served,
+            Outage::None => SlotState::Elsewhere,
         }
     }
 

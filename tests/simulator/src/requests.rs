@@ -1,14 +1,14 @@
 //! Sends a client's command, and checks its reply.
 
 use crate::action::{Ask, Command, Verb};
-use crate::command::Error;
 use crate::dispatch::{self, Caller, Reply};
 use crate::future::turn_comes;
 use crate::ledger::Line;
-use crate::lock::{Fence, Millis, Mode, Refusal, Token};
 use crate::node::{KeyIndex, Ownership, Stored};
 use crate::waiters::{Call, Waiter};
 use crate::world::World;
+use lock_core::command::Error;
+use lock_core::lock::{Fence, Millis, Mode, Refusal, Token};
 
 impl World<'_> {
     pub fn send(&mut self, command: &Command) {

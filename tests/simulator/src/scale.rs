@@ -3,10 +3,10 @@
 
 use fastrand::Rng;
 
-use crate::command::settings::Settings;
 use crate::dispatch::{self, Caller, Reply};
-use crate::lock::Connection;
 use crate::node::{Clock, Happening, Node, Stored, Value};
+use lock_core::command::settings::Settings;
+use lock_core::lock::Connection;
 
 const OWNER: Caller = Caller { connection: Connection(1), is_in_multi: false };
 
@@ -28,12 +28,12 @@ fn send(node: &Node, key: usize, line: &str) -> Reply {
 }
 
 /// Lets time pass with a punctual timer, and returns how many keys were opened.
-fn idle(node: &Node, us: i64, mut ring: impl FnMut()) -> usize {
+fn idle(node: &Node, us: i64, mut tick: impl FnMut()) -> usize {
     let end_us = node.clock.steady_us.get() + us;
     node.happenings.take();
     while let Some(delay_us) = node.timer_delay_us().filter(|delay_us| node.clock.steady_us.get() + delay_us < end_us) {
         node.clock.pass(delay_us);
-        ring();
+        tick();
     }
     node.happenings.take().iter().filter(|(_, happening)| matches!(happening, Happening::OpenedToWrite(_))).count()
 }
@@ -64,11 +64,11 @@ fn idle_places_cost_little(rng: &mut Rng) {
     assert!((locks..12 * 5000).contains(&looks), "{locks} idle places are looked at {looks} times in 12 s");
 }
 
-/// One lock has a crowd of tied readers and as many waiters, and as many other locks each have a tie and a waiter.
+/// One lock has many tied readers and as many waiters, and as many other locks each have a tie and a waiter.
 fn no_bulk_event_keeps_clients_waiting(rng: &mut Rng) {
-    // A B-tree of the crowd has several times this many nodes.
+    // A B-tree of the readers has several times this many nodes.
     const MOST_ALLOCATIONS: u64 = 400;
-    const LONGEST_RING_US: i64 = 9000;
+    const LONGEST_TICK_US: i64 = 9000;
     type Event = fn(&Node);
     let events: [(&str, Event); 6] = [
         ("CONFIG SET", |node| node.engine.reconsider(node)),
@@ -100,7 +100,7 @@ fn no_bulk_event_keeps_clients_waiting(rng: &mut Rng) {
             let (began_us, allocations) = (node.clock.steady_us.get(), allocation_counter::measure(work).count_total);
             let took_us = node.clock.steady_us.get() - began_us;
             assert!(
-                allocations <= MOST_ALLOCATIONS && took_us <= LONGEST_RING_US,
+                allocations <= MOST_ALLOCATIONS && took_us <= LONGEST_TICK_US,
                 "{name}: {allocations} allocations and {took_us} us at once"
             );
         };

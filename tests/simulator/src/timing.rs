@@ -1,9 +1,9 @@
 //! Lets time pass, and checks that whatever is due has a timer, and is done.
 
 use crate::ledger::{Bond, fits};
-use crate::lock::Millis;
 use crate::node::{KeyIndex, Outage, Ownership};
 use crate::world::World;
+use lock_core::lock::Millis;
 
 const HEARTBEAT_US: i64 = 100_000;
 /// Of a queue, for what no callback reports; of an outage, for its end; and before an evicted lock is written back.
@@ -25,7 +25,7 @@ impl World<'_> {
             if next_us > end_us || steady_us > end_us {
                 break;
             } else if next_us == timer_us {
-                self.ring();
+                self.tick();
             } else {
                 self.beat();
             }
@@ -33,7 +33,7 @@ impl World<'_> {
         }
     }
 
-    pub fn ring(&mut self) {
+    pub fn tick(&mut self) {
         self.primary.run_due_timers();
         self.absorb(None);
     }

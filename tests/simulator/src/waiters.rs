@@ -1,8 +1,8 @@
 //! What waiters have been promised: an answer, a place, and their turn.
 
 use crate::action::Ask;
-use crate::lock::{Connection, Millis, Mode, Place, Queue, Token};
 use crate::node::KeyIndex;
+use lock_core::lock::{Connection, Millis, Mode, Place, Queue, Token};
 
 #[derive(Debug)]
 pub struct Call {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::action::{CONNECTIONS, Command, Profile, Verb};
-use crate::command::settings::{Setting, Settings};
 use crate::episode::Coverage;
 use crate::ledger::{Bond, Ledger, Line, fits};
-use crate::lock::format::{self, Record};
-use crate::lock::{Answer, Connection, Fence, Hold, Millis, Refusal, Token};
 use crate::node::{Clock, Happening, KeyIndex, Node, Outage, Ownership, Stored, Value};
 use crate::waiters::{Call, Waiter, Waiters};
+use lock_core::command::settings::{Setting, Settings};
+use lock_core::lock::format::{self, Record};
+use lock_core::lock::{Answer, Connection, Fence, Hold, Millis, Refusal, Token};
 
 #[derive(Clone, Default)]
 pub struct Known {
@@ -117,7 +117,9 @@ impl<'a> World<'a> {
                     self.replica.unlink(key);
                 }
                 Happening::Replicated(key, change) => self.replicated(key, &change, command, (at, latest)),
-                Happening::PassedOn(key) => self.passed_on(key, command.expect("only a command is passed on"), at),
+                Happening::ReplicatedVerbatim(key) => {
+                    self.passed_on(key, command.expect("only a command is passed on"), at)
+                }
                 Happening::Answered(handle, answer) => self.answered(handle, answer, command, at),
                 Happening::Published(token) => {
                     self.untold.iter().position(|untold| *untold == token).map(|at| self.untold.remove(at));

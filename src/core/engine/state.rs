@@ -1,0 +1,128 @@
+//! What the engine remembers, and how notices and the time get into it.
+
+use std::cell::{Cell, RefCell, RefMut};
+
+use super::blocked::BlockedCalls;
+use super::inbox::{Inbox, Notice};
+use super::registry::Registry;
+use super::server::{Content, Server};
+use super::stats::Stats;
+use super::timer::Timer;
+use crate::lock::{Answer, Conditions, Depth, Effects, Fences, Millis, Obstacle, RecentReleases, Refusal, earliest};
+
+/// Nothing reports the end of a write pause.
+pub(super) const PAUSE_POLL_MS: Millis = 5;
+
+/// The settings that bear on decisions.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_waiters: usize,
+    pub max_depth: Depth,
+    pub grace_ms: Millis,
+    pub strings_are_locks: bool,
+}
+
+/// Callbacks can run in the middle of a step, so what they touch has cells of its own, apart from the `state`.
+pub struct Engine {
+    pub(super) state: RefCell<State>,
+    pub(super) inbox: Inbox,
+    pub(super) timer: Timer,
+    pub(super) fences: Fences,
+    pub(super) stats: Stats,
+    pub(super) limits: Cell<Limits>,
+    pub(super) primary_since_us: Cell<i64>,
+}
+
+/// What a command or a tick has to itself.
+#[derive(Default)]
+pub(super) struct State {
+    pub registry: Registry,
+    pub blocked: BlockedCalls,
+    pub releases: RecentReleases,
+    pub watches_connections: bool,
+    pub deadlock_logged_us: Option<i64>,
+    // Reused, so that a step allocates nothing.
+    pub effects: Effects,
+    pub payload: Vec<u8>,
+}
+
+impl Engine {
+    /// `steady_us` is when the server started.
+    pub fn new(limits: Limits, steady_us: i64) -> Self {
+        Self {
+            state: RefCell::default(),
+            inbox: Inbox::default(),
+            timer: Timer::default(),
+            fences: Fences::default(),
+            stats: Stats::default(),
+            limits: Cell::new(limits),
+            primary_since_us: Cell::new(steady_us),
+        }
+    }
+
+    /// Takes effect at each lock's next step, which `reconsider` brings about.
+    pub fn set_limits(&self, limits: Limits) {
+        self.limits.set(limits);
+    }
+
+    pub(super) fn state(&self) -> Result<RefMut<'_, State>, Refusal> {
+        self.state.try_borrow_mut().map_err(|_| Refusal::InsideEvent)
+    }
+
+    /// The world as the rules see it, for a key with this content.
+    pub(super) fn conditions(&self, server: &impl Server, content: &Content) -> Conditions {
+        let Limits { max_waiters, max_depth, grace_ms, strings_are_locks } = self.limits.get();
+        let grace_left_ms = match grace_ms {
+            0 => 0,
+            _ => (grace_ms - (server.steady_us() - self.primary_since_us.get()) / 1000).max(0),
+        };
+        let obstacle = match content {
+            Content::Missing | Content::Lock(_) => None,
+            Content::String if strings_are_locks => Some(Obstacle::StringLock),
+            Content::String | Content::Other => Some(Obstacle::WrongType),
+        };
+        let now_us = server.now_us();
+        Conditions { now: now_us / 1000, now_us, grace_left_ms, obstacle, max_waiters, max_depth }
+    }
+
+    /// Sets the timer for whatever is due first.
+    pub(super) fn plan(&self, server: &impl Server, registry: &Registry, now_us: i64, is_paused: bool) {
+        let now = now_us / 1000;
+        let write_at = registry.next_write_at(now).map(|at| if is_paused { at.max(now + PAUSE_POLL_MS) } else { at });
+        if let Some(at) = earliest(registry.next_wake_at(now), write_at) {
+            self.timer.tick_by(server, at, now_us);
+        }
+    }
+
+    /// Brings the registry up to date with the inbox, and writes nothing.
+    pub(super) fn deliver(&self, server: &impl Server, state: &mut State) {
+        if self.inbox.has_notices() {
+            self.deliver_all(server, state);
+        }
+    }
+
+    #[cold]
+    fn deliver_all(&self, server: &impl Server, State { registry, blocked, .. }: &mut State) {
+        let now = server.now();
+        for notice in self.inbox.take() {
+            match notice {
+                Notice::Unlinked(id, _) => registry.vacate(&id, now),
+                Notice::Evicted(id, holds) => registry.evicted.keep(id.name(), holds, now),
+                Notice::Restored(id) => registry.entries.wake(&id, now),
+                Notice::HungUp(connection) => {
+                    if let Some(waiting) = blocked.answer(server, connection, Answer::Cancelled) {
+                        registry.hang_up(&waiting, now);
+                    }
+                }
+                Notice::Closed(connection) => registry.ties.close(connection),
+                Notice::Flushed(db) => registry.flush(db),
+                Notice::Swapped(dbs) => registry.swap(dbs),
+                Notice::Reconsider => registry.reconsider(now),
+                Notice::Demoted => {
+                    registry.clear();
+                    blocked.answer_all(server, Answer::Refused(Refusal::NotPrimary));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The timer's work: hand-overs after expiry, time-outs, renewals, write-backs and deferred work, in bounded slices.
+
+use super::commit::Cause;
+use super::id::LockId;
+use super::inbox::Notice;
+use super::server::{Content, Key, Server, SlotState};
+use super::state::{Engine, State};
+use super::ties::Row;
+use crate::lock::{Millis, Name, Refusal, Renew, earliest, refuse_queue, sweep_queue};
+
+/// Nothing reports that a slot is served again.
+const SLOT_POLL_MS: Millis = 100;
+
+/// Keeps a tick from writing where a client's command could not.
+struct Gate {
+    is_shut: bool,
+    must_ask: bool,
+}
+
+impl Gate {
+    fn slot_of(&mut self, server: &impl Server, name: Name) -> SlotState {
+        let slot = match (self.is_shut, self.must_ask) {
+            (true, _) => SlotState::WritesRefused,
+            (false, true) => server.slot_of(name),
+            (false, false) => SlotState::Served,
+        };
+        // In a cluster each key is asked about, because MIGRATE looks like DEL.
+        *self = Self { is_shut: slot == SlotState::WritesRefused, must_ask: server.is_cluster() };
+        slot
+    }
+}
+
+impl Engine {
+    pub fn tick(&self, server: &impl Server) {
+        let tick = self.timer.begin_tick(server);
+        let Ok(mut state) = self.state() else { return };
+        if !server.is_primary() {
+            self.inbox.push(Notice::Demoted);
+        }
+        self.deliver(server, &mut state);
+        let mut gate = Gate { is_shut: server.writes_are_paused(), must_ask: true };
+        let end_us = tick.end_us(state.registry.oldest_task_at().filter(|_| !gate.is_shut));
+        while self.take_turns(server, &mut state, &mut gate) && server.steady_us() < end_us {}
+
+        self.inbox.announce_expired(server);
+        self.inbox.publish_unpublished(server);
+        self.deliver(server, &mut state);
+        if state.watches_connections && !state.registry.ties.has_rows() {
+            state.watches_connections = false;
+            server.watch_connections(false);
+        }
+        let now_us = server.now_us();
+        if tick.may_set_timer(now_us) {
+            drop(tick);
+            self.plan(server, &state.registry, now_us, gate.is_shut);
+        }
+    }
+
+    /// One piece of each kind of work, so that no kind starves another. Returns whether more is due.
+    fn take_turns(&self, server: &impl Server, state: &mut State, gate: &mut Gate) -> bool {
+        let now = server.now();
+        state.registry.do_deferred_work(now, !gate.is_shut);
+        if let Some(id) = state.registry.entries.pop_wake(now) {
+            match gate.slot_of(server, id.name()) {
+                SlotState::Served => drop(self.step(server, state, (id.name(), Cause::Wake), |_| ())),
+                SlotState::WritesRefused => self.wait_out_pause(server, state, id),
+                slot => self.give_up_slot(server, state, &id, slot),
+            }
+        }
+        if let Some(row) = state.registry.ties.due_renewal(now) {
+            self.renew_tie(server, state, &row, gate.slot_of(server, row.lock.name()), now);
+        }
+        let write_at = state.registry.next_write_at(now).filter(|_| !gate.is_shut);
+        earliest(state.registry.next_wake_at(now), write_at).is_some_and(|at| at <= now)
+    }
+
+    fn renew_tie(&self, server: &impl Server, state: &mut State, row: &Row, slot: SlotState, now: Millis) {
+        if slot == SlotState::WritesRefused {
+            return;
+        }
+        let Some((token, ttl_ms)) = state.registry.renew(row, now) else { return };
+        if slot != SlotState::Served {
+            return self.give_up_slot(server, state, &row.lock, slot);
+        }
+        let renew = Renew { token: token.bytes(), ttl_ms, fence: Some(row.fence), tie: None };
+        if self.step(server, state, (row.lock.name(), Cause::Renewal), |lock| lock.renew(&renew)).0.is_err() {
+            state.registry.untie(row, now);
+        }
+    }
+
+    /// Calls still time out. The rest is done when writes resume.
+    fn wait_out_pause(&self, server: &impl Server, state: &mut State, id: LockId) {
+        let conditions = self.conditions(server, &Content::Missing);
+        state.effects.clear();
+        let mut checkout = state.registry.check_out(id.name());
+        let queue = &mut checkout.entry().0.queue;
+        sweep_queue(queue, &conditions, &mut state.effects);
+        let wake_at = queue.next_alarm();
+        checkout.check_in(&state.effects, conditions.now, wake_at);
+        self.conclude(server, state, id.name(), &conditions, wake_at);
+        state.registry.postponed.insert(id);
+    }
+
+    /// Waiters are sent to ask again. Ties and evicted holds wait for the slot to come back, unless the key has left.
+    fn give_up_slot(&self, server: &impl Server, state: &mut State, id: &LockId, slot: SlotState) {
+        let conditions = self.conditions(server, &Content::Missing);
+        if slot == SlotState::Elsewhere && !matches!(server.read(id.name()).content(), Content::Lock(_)) {
+            state.registry.vacate(id, conditions.now);
+        }
+        state.effects.clear();
+        let mut checkout = state.registry.check_out(id.name());
+        let (entry, _) = checkout.entry();
+        refuse_queue(&mut entry.queue, Refusal::SlotUnavailable, &mut state.effects);
+        let delay_ms = if entry.queue.is_empty() { entry.has_abandoned().then_some(SLOT_POLL_MS) } else { Some(0) };
+        let wake_at = delay_ms.map(|ms| conditions.now + ms);
+        checkout.check_in(&state.effects, conditions.now, wake_at);
+        self.conclude(server, state, id.name(), &conditions, wake_at);
+    }
+}

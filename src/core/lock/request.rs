@@ -1,0 +1,108 @@
+//! What callers ask of the rules, and how the rules refuse.
+
+use super::{Depth, Fence, Millis, Mode};
+
+/// A client's connection, by the server's id for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Connection(pub u64);
+
+/// Tells one blocked call from the others on its place. Later calls have higher tickets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
+
+/// AUTORENEW and AUTORELEASE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tie {
+    pub connection: Connection,
+    pub renew_to_ms: Option<Millis>,
+    pub release_on_close: bool,
+}
+
+/// What an ACQUIRE asks of its hold, whenever that is granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub ttl_ms: Millis,
+    pub mode: Mode,
+    /// The n of `PERMITS w OF n`, and otherwise 0.
+    pub permit_limit: u32,
+    pub depth: Option<Depth>,
+    pub max_hold_ms: Option<Millis>,
+    pub tie: Option<Tie>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acquire<'a> {
+    pub token: &'a [u8],
+    pub terms: Terms,
+    /// Who waits, and for how long. 0 is for ever.
+    pub block: Option<(Connection, Millis)>,
+    pub keep_place_ms: Option<Millis>,
+    /// The name in NOTIFY, which comes only with KEEPPLACE and DEPTH 1.
+    pub notify: Option<&'a [u8]>,
+    /// Sorted, and each once.
+    pub holding: Vec<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release<'a> {
+    pub token: &'a [u8],
+    pub depth: Option<Depth>,
+    pub fence: Option<Fence>,
+    pub min_hold_ms: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renew<'a> {
+    pub token: &'a [u8],
+    pub ttl_ms: Millis,
+    pub fence: Option<Fence>,
+    pub tie: Option<Tie>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acquired {
+    Granted(Fence),
+    Busy,
+    Blocked(Connection, Ticket),
+}
+
+/// Each message is the error reply, code first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("NOTHELD {0}")]
+    NotHeld(NotHeld),
+    #[error("LOCKLIMIT the hold would be deeper than lock.max-depth allows")]
+    TooDeep,
+    #[error("LOCKLIMIT the lock has as many waiters as lock.max-waiters allows")]
+    QueueFull,
+    #[error(
+        "ERR this token's hold is shared: it re-enters only with the same SHARED, LIMIT or number of PERMITS, and cannot be upgraded"
+    )]
+    HoldHasOtherMode,
+    #[error("ERR this token already waits with another SHARED, LIMIT or number of PERMITS: send LOCK.CANCEL first")]
+    PlaceHasOtherMode,
+    #[error("ERR this token's hold has a LIMIT or PERMITS: only an exclusive hold can be downgraded")]
+    DowngradeOfPermit,
+    #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
+    WrongType,
+    #[error("TRYAGAIN no lock is granted for lock.grace-ms after start-up or promotion")]
+    Grace,
+    #[error("TRYAGAIN the lock's id has moved, is moving or is not being served")]
+    SlotUnavailable,
+    #[error("READONLY this server is a replica, and only a primary changes locks")]
+    NotPrimary,
+    #[error("ERR a lock command cannot run inside another's keyspace event")]
+    InsideEvent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotHeld {
+    #[error("the lock is free")]
+    Free,
+    #[error("another token holds the lock")]
+    OtherToken,
+    #[error("the fence is not this hold's")]
+    OtherFence,
+    #[error("the hold is shared, and LOCK.CALL needs an exclusive one")]
+    NotExclusive,
+}

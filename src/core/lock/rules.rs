@@ -1,0 +1,448 @@
+//! The state machine of one lock. README.md lists the rules that it keeps.
+
+use super::calls::Call;
+use super::queue::{NotifyRequest, Place};
+use super::token_table::ItemId;
+use super::{
+    Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Message, Millis, Mode, Name,
+    NotHeld, Queue, RecentReleases, Refusal, Release, Renew, Terms, Tie, Tied, Token, earliest,
+};
+
+/// The most expiries, alarms or grants handled in one step. What is left over makes `next_step_at` due at once.
+pub const SLICE: usize = 256;
+
+/// What the engine reports about the world.
+#[derive(Clone, Copy, Debug)]
+pub struct Conditions {
+    pub now: Millis,
+    /// The same moment, finer, for fences.
+    pub now_us: i64,
+    /// 0 outside a grace period.
+    pub grace_left_ms: Millis,
+    pub obstacle: Option<Obstacle>,
+    pub max_waiters: usize,
+    pub max_depth: Depth,
+}
+
+impl Conditions {
+    fn in_grace(&self) -> bool {
+        self.grace_left_ms > 0
+    }
+
+    fn allow_grants(&self) -> bool {
+        !self.in_grace() && self.obstacle.is_none()
+    }
+}
+
+/// The key holds something that is not a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// A string that counts as somebody else's lock.
+    StringLock,
+    WrongType,
+}
+
+const CHANNEL_PREFIX: &[u8] = b"__lock__:";
+
+/// What becomes of an ACQUIRE by a token that has no hold, and cannot have one without regard to the queue.
+enum Turn {
+    /// Its place is the head, and there is room.
+    Now(ItemId),
+    /// It takes or keeps a place.
+    Later(Option<ItemId>),
+    /// It does not wait, though its token may have a place.
+    Never(Option<ItemId>),
+}
+
+/// One lock at one moment. Call `settle` first, then at most one request.
+pub struct Lock<'a> {
+    pub name: Name<'a>,
+    pub holds: &'a mut Holds,
+    pub queue: &'a mut Queue,
+    pub fences: &'a Fences,
+    pub releases: &'a mut RecentReleases,
+    pub conditions: &'a Conditions,
+    pub effects: &'a mut Effects,
+}
+
+/// The token's hold, if it is live and is the one that `fence` names.
+#[inline(always)]
+pub fn live_hold<'a>(
+    holds: &'a Holds,
+    conditions: &Conditions,
+    token: &[u8],
+    fence: Option<Fence>,
+) -> Result<&'a Hold, Refusal> {
+    let reason = match holds.get(token).filter(|hold| hold.is_live(conditions.now)) {
+        Some(hold) if fence.is_none_or(|fence| fence == hold.fence) => return Ok(hold),
+        Some(_) => NotHeld::OtherFence,
+        None if conditions.obstacle == Some(Obstacle::WrongType) => return Err(Refusal::WrongType),
+        None if conditions.obstacle.is_some() || holds.last_deadline() >= Some(conditions.now) => NotHeld::OtherToken,
+        None => NotHeld::Free,
+    };
+    Err(Refusal::NotHeld(reason))
+}
+
+/// Times calls out and lets places lapse. It changes no hold, so it may run while writes are paused.
+pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Effects) {
+    let (answer, keep_from) = match conditions.in_grace() {
+        true => (Answer::Refused(Refusal::Grace), None),
+        false => (Answer::TimedOut, Some(conditions.now)),
+    };
+    for _ in 0..SLICE {
+        if queue.next_alarm().is_none_or(|at| at > conditions.now) {
+            break;
+        }
+        effects.answers.extend(queue.fire_alarm(keep_from).map(|call| (call.connection, answer)));
+    }
+}
+
+/// Sends the first waiters away. The caller comes back for the rest.
+pub fn refuse_queue(queue: &mut Queue, refusal: Refusal, effects: &mut Effects) {
+    for place in std::iter::from_fn(|| queue.remove_head()).take(SLICE) {
+        answer_calls(place, Answer::Refused(refusal), effects);
+    }
+}
+
+fn answer_calls(mut place: Place, answer: Answer, effects: &mut Effects) {
+    while let Some(call) = place.calls.pop() {
+        effects.answers.push((call.connection, answer));
+    }
+}
+
+impl Lock<'_> {
+    /// Catches up with the time, so that a newcomer is judged after those who were there first.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        if self.holds.first_to_end().is_some_and(|hold| !hold.is_live(self.conditions.now)) {
+            self.expire_holds();
+        }
+        if !self.queue.is_empty() {
+            self.settle_queue();
+        }
+    }
+
+    /// When `settle` next has work that cannot wait for a request. A lone hold needs no step: its key expires.
+    #[inline(always)]
+    pub fn next_step_at(&self) -> Option<Millis> {
+        if self.queue.is_empty() && self.holds.len() < 2 {
+            return None;
+        }
+        let Conditions { now, grace_left_ms, obstacle, .. } = *self.conditions;
+        if self.head_can_be_served() || obstacle == Some(Obstacle::WrongType) {
+            return Some(now);
+        }
+        let lease_end = self.holds.first_to_end().map(|hold| hold.deadline + 1);
+        let grace_end = self.conditions.in_grace().then_some(now + grace_left_ms);
+        earliest(earliest(lease_end, grace_end), self.queue.next_alarm())
+    }
+
+    #[inline(always)]
+    pub fn acquire(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
+        let Acquire { token, terms, .. } = request;
+        let is_nested = terms.depth > Some(1);
+        match live_hold(self.holds, self.conditions, token, None) {
+            Ok(_) if self.conditions.in_grace() && !is_nested => return Err(Refusal::Grace),
+            Ok(hold) => return self.reenter(hold.clone(), terms).map(Acquired::Granted),
+            Err(refusal) if is_nested || refusal == Refusal::WrongType => return Err(refusal),
+            Err(_) => {}
+        }
+        if self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit) {
+            return Ok(Acquired::Granted(self.begin(token, terms, 0)));
+        }
+        self.acquire_in_turn(request)
+    }
+
+    /// Whether `acquire` would take or keep a place.
+    pub fn would_wait(&self, request: &Acquire) -> bool {
+        let Acquire { token, terms, .. } = request;
+        let is_newcomer = matches!(live_hold(self.holds, self.conditions, token, None), Err(Refusal::NotHeld(_)));
+        let is_free = self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit);
+        is_newcomer && terms.depth <= Some(1) && !is_free && matches!(self.turn_of(request), Ok(Turn::Later(_)))
+    }
+
+    pub fn release(&mut self, request: &Release) -> Result<Depth, Refusal> {
+        let Release { token, depth, fence, min_hold_ms } = *request;
+        let hold = match live_hold(self.holds, self.conditions, token, fence) {
+            Ok(hold) => hold,
+            Err(Refusal::NotHeld(_)) if depth.unwrap_or(0) == 0 && self.was_released(token, fence) => return Ok(0),
+            Err(refusal) => return Err(refusal),
+        };
+        let left = depth.map_or(hold.depth - 1, |depth| depth.min(hold.depth));
+        if left == 0 {
+            if let Some(fence) = fence {
+                self.releases.remember(self.name, token, fence);
+            }
+            match min_hold_ms {
+                Some(min_hold_ms) => self.end_no_sooner(hold.clone(), min_hold_ms),
+                None => self.end(token, Ending::Released),
+            }
+            self.serve_queue();
+        } else if left < hold.depth {
+            self.update(Hold { depth: left, ..hold.clone() });
+        }
+        Ok(left)
+    }
+
+    /// Returns the lease left.
+    pub fn renew(&mut self, request: &Renew) -> Result<Millis, Refusal> {
+        let Renew { token, ttl_ms, fence, tie } = *request;
+        let mut hold = live_hold(self.holds, self.conditions, token, fence)?.clone();
+        hold.extend(self.conditions.now + ttl_ms);
+        let left_ms = hold.deadline - self.conditions.now;
+        self.tie(&hold, tie);
+        self.update(hold);
+        Ok(left_ms)
+    }
+
+    /// Returns whether the token had a place or a hold.
+    pub fn cancel(&mut self, token: &[u8]) -> Result<bool, Refusal> {
+        let had_hold = match live_hold(self.holds, self.conditions, token, None) {
+            Err(Refusal::WrongType) => return Err(Refusal::WrongType),
+            hold => hold.is_ok(),
+        };
+        let place = self.queue.remove(token);
+        let had_place = place.is_some();
+        if let Some(place) = place {
+            answer_calls(place, Answer::Cancelled, self.effects);
+        }
+        if had_hold {
+            self.end(token, Ending::Released);
+        }
+        self.serve_queue();
+        Ok(had_hold || had_place)
+    }
+
+    pub fn downgrade(&mut self, token: &[u8], fence: Option<Fence>) -> Result<(), Refusal> {
+        let hold = live_hold(self.holds, self.conditions, token, fence)?;
+        if hold.mode != Mode::EXCLUSIVE && hold.mode != Mode::SHARED {
+            return Err(Refusal::DowngradeOfPermit);
+        }
+        self.update(Hold { mode: Mode::SHARED, ..hold.clone() });
+        self.serve_queue();
+        Ok(())
+    }
+
+    /// AUTORELEASE: ends the hold, if it is still the one that was tied.
+    pub fn abandon(&mut self, token: &[u8], fence: Fence) {
+        if live_hold(self.holds, self.conditions, token, Some(fence)).is_ok() {
+            self.end(token, Ending::Released);
+        }
+    }
+
+    /// Records a change that changes nothing, so that the key is stored and replicated again.
+    pub fn touch(&mut self) {
+        self.effects.changes.extend(self.holds.first_to_end().cloned().map(Change::Updated));
+    }
+
+    fn turn_of(&self, request: &Acquire) -> Result<Turn, Refusal> {
+        let Acquire { token, terms, block, keep_place_ms, .. } = request;
+        let id = self.queue.id_of(token);
+        if let Some(id) = id {
+            let place = self.queue.place(id);
+            if place.mode != terms.mode {
+                return Err(Refusal::PlaceHasOtherMode);
+            }
+            if self.queue.is_head(id) && self.has_room_for(terms.mode, terms.permit_limit) {
+                // It comes after the calls that are blocked there, and must not fail once they have been granted.
+                let is_too_deep = terms.depth.is_none() && place.calls.len() >= self.conditions.max_depth as usize;
+                return if is_too_deep { Err(Refusal::TooDeep) } else { Ok(Turn::Now(id)) };
+            }
+        }
+        if block.is_none() && self.conditions.in_grace() {
+            Err(Refusal::Grace)
+        } else if block.is_none() && keep_place_ms.is_none() {
+            Ok(Turn::Never(id))
+        } else if id.is_none() && self.queue.len() >= self.conditions.max_waiters {
+            Err(Refusal::QueueFull)
+        } else {
+            Ok(Turn::Later(id))
+        }
+    }
+
+    #[inline(never)]
+    fn acquire_in_turn(&mut self, request: &Acquire) -> Result<Acquired, Refusal> {
+        let Acquire { token, ref terms, .. } = *request;
+        let turn = self.turn_of(request)?;
+        if let Turn::Later(Some(id)) | Turn::Never(Some(id)) = turn {
+            self.queue.place_mut(id).permit_limit = terms.permit_limit;
+        }
+        match turn {
+            Turn::Now(id) => {
+                let place = self.queue.place_mut(id);
+                let waited_ms = self.conditions.now - place.since;
+                // It is here to take the hold, and needs no message.
+                place.notify = None;
+                self.serve_head();
+                let fence = self.enter(token, terms, waited_ms);
+                self.serve_queue();
+                fence.map(Acquired::Granted)
+            }
+            Turn::Later(id) => {
+                let id = id.unwrap_or_else(|| self.queue.join(token, terms, self.conditions.now));
+                Ok(self.wait(id, request))
+            }
+            Turn::Never(_) => Ok(Acquired::Busy),
+        }
+    }
+
+    fn wait(&mut self, id: ItemId, request: &Acquire) -> Acquired {
+        let Acquire { terms, block, keep_place_ms, notify, .. } = *request;
+        let now = self.conditions.now;
+        if let Some((name, keep_place_ms)) = notify.zip(keep_place_ms) {
+            let terms = Terms { ttl_ms: terms.ttl_ms.min(keep_place_ms), tie: None, ..terms };
+            let channel = [CHANNEL_PREFIX, name].concat().into();
+            self.queue.place_mut(id).notify = Some(Box::new(NotifyRequest { terms, channel }));
+        }
+        let Some((connection, block_ms)) = block else {
+            self.queue.keep(id, now + keep_place_ms.unwrap_or_default());
+            return Acquired::Busy;
+        };
+        // One more, because `now` is rounded down and a time-out must not come early.
+        let timeout_at = (block_ms > 0).then_some(now + block_ms + 1);
+        let ticket = self.queue.next_ticket();
+        self.queue.block(id, Call { ticket, connection, terms, timeout_at, keep_place_ms });
+        Acquired::Blocked(connection, ticket)
+    }
+
+    #[inline(never)]
+    fn expire_holds(&mut self) {
+        for _ in 0..SLICE {
+            let Some(hold) = self.holds.first_to_end().filter(|hold| !hold.is_live(self.conditions.now)) else { break };
+            let token = hold.token.clone();
+            self.end(token.bytes(), Ending::Expired);
+        }
+    }
+
+    #[inline(never)]
+    fn settle_queue(&mut self) {
+        if self.conditions.obstacle == Some(Obstacle::WrongType) {
+            refuse_queue(self.queue, Refusal::WrongType, self.effects);
+        }
+        sweep_queue(self.queue, self.conditions, self.effects);
+        self.serve_queue();
+    }
+
+    /// Hands the lock straight to the head, and on to its neighbours while they fit.
+    #[inline(always)]
+    fn serve_queue(&mut self) {
+        for _ in 0..SLICE {
+            if self.queue.is_empty() || !self.head_can_be_served() {
+                break;
+            }
+            self.serve_head();
+        }
+    }
+
+    #[inline(never)]
+    fn serve_head(&mut self) {
+        let Some(Place { token, since, mut calls, notify, .. }) = self.queue.remove_head() else { return };
+        let waited_ms = self.conditions.now - since;
+        if let Some(notify) = notify.filter(|_| calls.is_empty()) {
+            // A RESTORE or a RENAME can have brought a hold for a token that waits.
+            if live_hold(self.holds, self.conditions, token.bytes(), None).is_err() {
+                self.begin(token.bytes(), &notify.terms, waited_ms);
+            }
+            return self.effects.messages.push(Message { channel: notify.channel, token });
+        }
+        while let Some(call) = calls.pop() {
+            let outcome = self.enter(token.bytes(), &call.terms, waited_ms);
+            self.effects.answers.push((call.connection, outcome.map_or_else(Answer::Refused, Answer::Granted)));
+        }
+    }
+
+    #[inline(always)]
+    fn head_can_be_served(&self) -> bool {
+        // The usual answer, on a busy lock, is had without a look at the queue.
+        !self.holds.is_exclusive()
+            && self
+                .queue
+                .head()
+                .is_some_and(|head| head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit))
+    }
+
+    #[inline(always)]
+    fn has_room_for(&self, mode: Mode, permit_limit: u32) -> bool {
+        self.conditions.allow_grants() && self.holds.occupancy().has_room(mode, permit_limit)
+    }
+
+    fn was_released(&self, token: &[u8], fence: Option<Fence>) -> bool {
+        fence.is_some_and(|fence| self.releases.contains(self.name, token, fence))
+    }
+
+    /// For a call whose turn has come. An earlier call on the same place may have begun the hold.
+    fn enter(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Result<Fence, Refusal> {
+        match live_hold(self.holds, self.conditions, token, None) {
+            Ok(hold) => self.reenter(hold.clone(), terms),
+            Err(_) => Ok(self.begin(token, terms, waited_ms)),
+        }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, token: &[u8], terms: &Terms, waited_ms: Millis) -> Fence {
+        if !self.holds.is_empty() {
+            // A step removes only so many expired holds, so this token's last one may still be stored.
+            self.end(token, Ending::Expired);
+        }
+        let now = self.conditions.now;
+        let fence = self.fences.next(self.conditions.now_us);
+        let cap = terms.max_hold_ms.map_or(Hold::UNCAPPED, |max_hold_ms| now + max_hold_ms);
+        let deadline = cap.min(now + terms.ttl_ms);
+        let hold = Hold { token: Token::new(token), fence, depth: 1, mode: terms.mode, granted_at: now, deadline, cap };
+        self.tie(&hold, terms.tie);
+        self.holds.insert(hold.clone());
+        self.effects.changes.push(Change::Began { hold, waited_ms });
+        fence
+    }
+
+    fn reenter(&mut self, mut hold: Hold, terms: &Terms) -> Result<Fence, Refusal> {
+        if hold.mode != Mode::EXCLUSIVE && hold.mode != terms.mode {
+            return Err(Refusal::HoldHasOtherMode);
+        }
+        let depth = terms.depth.unwrap_or(hold.depth.saturating_add(1));
+        if depth > hold.depth.max(self.conditions.max_depth) {
+            return Err(Refusal::TooDeep);
+        }
+        hold.depth = hold.depth.max(depth);
+        hold.extend(self.conditions.now + terms.ttl_ms);
+        let fence = hold.fence;
+        self.tie(&hold, terms.tie);
+        self.update(hold);
+        Ok(fence)
+    }
+
+    /// Counts as a change even if nothing differs: WAIT covers only what was replicated.
+    fn update(&mut self, hold: Hold) {
+        self.holds.put(hold.clone());
+        self.effects.changes.push(Change::Updated(hold));
+    }
+
+    #[inline(always)]
+    fn end(&mut self, token: &[u8], ending: Ending) {
+        if let Some(hold) = self.holds.remove(token) {
+            self.effects.changes.push(Change::Ended(hold, ending));
+        }
+    }
+
+    /// MINHOLD: a stand-in, which nobody can renew, keeps the lock as closed as the hold did.
+    #[cold]
+    fn end_no_sooner(&mut self, hold: Hold, min_hold_ms: Millis) {
+        let until = hold.cap.min(hold.granted_at + min_hold_ms);
+        let mut name = format!("{}{}", Hold::STAND_IN_PREFIX, hold.fence.0);
+        let (stem_len, mut tries) = (name.len(), 0);
+        while self.holds.get(name.as_bytes()).is_some() || self.queue.id_of(name.as_bytes()).is_some() {
+            tries += 1;
+            name.replace_range(stem_len.., &format!(":{tries}"));
+        }
+        self.end(hold.token.bytes(), Ending::Released);
+        if self.conditions.now < until {
+            self.update(Hold { token: Token::new(name.as_bytes()), depth: 1, deadline: until, cap: until, ..hold });
+        }
+    }
+
+    fn tie(&mut self, hold: &Hold, tie: Option<Tie>) {
+        if let Some(tie) = tie {
+            self.effects.ties.push(Tied { token: hold.token.clone(), fence: hold.fence, tie });
+        }
+    }
+}
