@@ -66,13 +66,11 @@ test: test-module test-clients
 
 test-module: server build
 	@scripts/need cli python node monitoring
-	@scripts/old-module >/dev/null
 	$(WITH_MODULE) $(TEST_MODULE) --no-fail-fast
 
 # CLIENT= names some of the libraries in tests/conformance/libraries.json.
 test-clients: server build
 	@scripts/need openssl java
-	@scripts/old-module >/dev/null
 	$(WITH_MODULE) cargo run --quiet --locked --package lock-conformance -- --own-tests $(if $(CLIENT),--client $(CLIENT))
 
 # The options are at the top of the script.
@@ -167,7 +165,7 @@ lint: lint-python lint-node lint-java
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir "$(TARGET)" --no-default-features --locked -- -D warnings
-	shellcheck .ci/run .ci/test-package scripts/need scripts/old-module scripts/server scripts/test-fresh scripts/*.sh \
+	shellcheck .ci/run .ci/test-package scripts/need scripts/server scripts/test-fresh scripts/*.sh \
 		docs/examples/*.sh tests/adoption/drivers/*.sh
 	target/python/bin/ruff check --no-cache docs scripts tests
 	target/python/bin/ruff format --no-cache --check docs/examples scripts tests/adoption

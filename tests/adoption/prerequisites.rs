@@ -299,10 +299,3 @@ fn the_monitoring_programs_are_unpacked_and_never_installed() {
     machine.assert_chose("redis_exporter", "target/tools/monitoring/usr/bin/prometheus-redis-exporter");
     assert_eq!(machine.installed().lines().count(), 4);
 }
-
-#[test]
-fn a_clone_without_the_old_modules_commit_gets_its_cure() {
-    let machine = Machine::new();
-    ["git", "uname"].iter().for_each(|tool| symlink(real(tool), machine.path("bin").join(tool)).unwrap());
-    assert!(machine.run("old-module", &[]).unwrap_err().contains("git fetch --unshallow"));
-}

@@ -3,32 +3,20 @@
 use std::fs;
 use std::path::Path;
 
-use lock_harness::module_path;
-
 use crate::fixtures::describe;
 use crate::persistence::rewrite_aof;
 use crate::support::*;
 
 /// The AOF holds the module's own commands, also after a rewrite.
-pub const PLAIN_AOF: &str = "appendonly yes\nappendfsync always\naof-use-rdb-preamble no";
+const PLAIN_AOF: &str = "appendonly yes\nappendfsync always\naof-use-rdb-preamble no";
 
-pub fn try_start(module: &Path, config: &str, prepare: impl FnOnce(&Path)) -> Result<Server, String> {
-    Server::try_start(&format!("loadmodule \"{}\"\n{config}", module.display()), prepare)
-}
-
-pub fn replica(source: &Server, module: &Path) -> Server {
-    let replica = try_start(module, &format!("replicaof 127.0.0.1 {}", source.port), |_| ()).unwrap();
-    replica.catch_up_with(source);
-    replica
-}
-
-pub fn from_rdb(source: &Server, module: &Path) -> Result<Server, String> {
+fn from_rdb(source: &Server) -> Server {
     // The child that synchronised a replica may not have been reaped yet.
     source.conn().eventually("SAVE", "OK");
-    try_start(module, "", |dir| _ = fs::copy(source.dir().join("dump.rdb"), dir.join("dump.rdb")).unwrap())
+    Server::with_files("", |dir| _ = fs::copy(source.dir().join("dump.rdb"), dir.join("dump.rdb")).unwrap())
 }
 
-pub fn from_aof(source: &Server, module: &Path) -> Server {
+fn from_aof(source: &Server) -> Server {
     let copy = |dir: &Path| {
         fs::create_dir(dir.join("appendonlydir")).unwrap();
         let manifest = "appendonly.aof.manifest";
@@ -39,11 +27,11 @@ pub fn from_aof(source: &Server, module: &Path) -> Server {
             fs::copy(source.dir().join(&name), dir.join(&name)).unwrap();
         }
     };
-    try_start(module, PLAIN_AOF, copy).unwrap()
+    Server::with_files(PLAIN_AOF, copy)
 }
 
-fn from_dumps(source: &Server, module: &Path) -> Server {
-    let target = try_start(module, "", |_| ()).unwrap();
+fn from_dumps(source: &Server) -> Server {
+    let target = Server::start();
     let (mut from, mut to) = (source.conn(), target.conn());
     for key in items(from.value("KEYS *")).iter().map(text) {
         assert_eq!(restore(&mut to, &key, &dump(&mut from, &key)), "OK");
@@ -52,10 +40,10 @@ fn from_dumps(source: &Server, module: &Path) -> Server {
     target
 }
 
-/// What `change` leaves on a server with one module is the same in each copy with the other, and passes `check` there.
-pub fn between_modules(from: &Path, to: &Path, change: impl FnOnce(&Server), check: impl Fn(&mut Conn)) {
-    let source = try_start(from, PLAIN_AOF, |_| ()).unwrap();
-    let promoted = replica(&source, to);
+/// What `change` leaves on a server is the same in each copy, and passes `check` there.
+pub fn in_every_copy(change: impl FnOnce(&Server), check: impl Fn(&mut Conn)) {
+    let source = Server::with(PLAIN_AOF);
+    let promoted = source.replica("");
     change(&source);
     let expected = describe(&mut source.conn());
     assert_ne!(expected, "");
@@ -67,15 +55,11 @@ pub fn between_modules(from: &Path, to: &Path, change: impl FnOnce(&Server), che
     promoted.catch_up_with(&source);
     promoted.conn().ok("REPLICAOF NO ONE");
     verify("the replication stream", promoted);
-    verify("an RDB", from_rdb(&source, to).unwrap());
-    verify("DUMP", from_dumps(&source, to));
-    verify("the AOF", from_aof(&source, to));
+    verify("an RDB", from_rdb(&source));
+    verify("DUMP", from_dumps(&source));
+    verify("the AOF", from_aof(&source));
     rewrite_aof(&mut source.conn());
-    verify("a rewritten AOF", from_aof(&source, to));
-}
-
-pub fn in_every_copy(change: impl FnOnce(&Server), check: impl Fn(&mut Conn)) {
-    between_modules(module_path(), module_path(), change, check);
+    verify("a rewritten AOF", from_aof(&source));
 }
 
 /// A primary that has the holds that `lines` made on another, and has just begun a long grace period.

@@ -31,6 +31,5 @@ mod settings;
 mod shared;
 mod support;
 mod ties;
-mod upgrading;
 mod versions;
 mod waiting;

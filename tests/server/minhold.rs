@@ -139,7 +139,7 @@ fn it_is_one_release_and_no_expiry() {
 }
 
 /// Released plainly, in a transaction and in a script, with ends before and after the lease's.
-pub fn leave_minimum_holds(server: &Server) {
+fn leave_minimum_holds(server: &Server) {
     let mut c = server.conn();
     for key in ["cool:plain", "cool:multi", "cool:script"] {
         c.int(&format!("LOCK.ACQUIRE {key} a 600000"));
@@ -153,7 +153,7 @@ pub fn leave_minimum_holds(server: &Server) {
     c.expect("LOCK.RELEASE cool:late a MINHOLD 1", "0");
 }
 
-pub fn check_minimum_holds(c: &mut Conn) {
+fn check_minimum_holds(c: &mut Conn) {
     for key in ["cool:plain", "cool:multi", "cool:script"] {
         c.expect(&format!("LOCK.ACQUIRE {key} a 1000"), "nil");
     }

@@ -17,12 +17,6 @@ pub fn module_path() -> &'static Path {
     })
 }
 
-/// The first release's module, which has no NOTIFY, HOLDING, PERMITS or MINHOLD.
-pub fn old_module_path() -> &'static Path {
-    static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| output(&mut Command::new(project_root().join("scripts/old-module"))))
-}
-
 /// `REDIS_SERVER`, or else the server that `make run` uses.
 pub fn server_binary() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();

@@ -65,8 +65,6 @@ struct Round {
     pool: Arc<Pool>,
     is_blocking: bool,
     notifies: bool,
-    /// It had options that the wait can do without.
-    has_extras: bool,
 }
 
 impl Attempt<'_> {
@@ -124,9 +122,6 @@ impl Attempt<'_> {
                 }
                 (Ok(Value::Nil), ..) => return Err(Error::Busy),
                 (Ok(reply), ..) => return Ok((hold::integer(reply)?, sent_at)),
-                (Err(Error::ModuleTooOld(_)), Some(Round { pool, has_extras: true, .. }), _) => {
-                    pool.notices.note_old_module();
-                }
                 (Err(error), ..) if error.is_try_again() && !has_time => return Err(error),
                 (Err(error), ..) => {
                     let is_try_again = error.is_try_again();
@@ -149,7 +144,7 @@ impl Attempt<'_> {
         let (mut command, span) = (self.request.command(self.claim, 1), self.request.time_left().min(ROUND));
         let call = |command, manner| Call::new(command, manner).in_flight(&self.claim.flights);
         let Some(spot) = spot.filter(|_| !span.is_zero()) else { return (call(command, Manner::Quick), None, None) };
-        let (is_modern, can_notify) = pool.notices.abilities();
+        let can_notify = pool.notices.can_notify();
         let loan = pool.lend(can_notify.then(|| spot.rank()), || self.server.users.load(SeqCst) == 1);
         let (is_blocking, notifies) = (loan.is_some(), loan.is_none() && can_notify);
         spot.begin_round(is_blocking);
@@ -164,11 +159,10 @@ impl Attempt<'_> {
             spot.list();
             command.arg("NOTIFY").arg(pool.notices.name());
         }
-        let holding = if is_modern { self.holding } else { &[] };
-        for claim in holding {
+        for claim in self.holding {
             command.arg("HOLDING").arg(&claim.token);
         }
-        let round = Round { pool: pool.clone(), is_blocking, notifies, has_extras: notifies || !holding.is_empty() };
+        let round = Round { pool: pool.clone(), is_blocking, notifies };
         (call(command, if is_blocking { Manner::Blocking(span) } else { Manner::Quick }), loan, Some(round))
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::runtime::locked;
 
-/// A lack is looked into again after this long, since servers get upgraded and ACLs changed.
+/// A subscription that could not be had is tried again after this long, since ACLs get changed.
 const LACK_LASTS: Duration = Duration::from_secs(60);
 /// The subscription ends when no waiter has asked for it for this long, which is a few rounds.
 const LINGER: Duration = Duration::from_secs(6);
@@ -18,7 +18,6 @@ pub(crate) struct Notices {
 
 #[derive(Default)]
 struct State {
-    old_module_at: Option<Instant>,
     no_subscription_at: Option<Instant>,
     /// Set while there is a listener.
     wanted_at: Option<Instant>,
@@ -30,20 +29,13 @@ impl Notices {
         self.name.get_or_init(|| uuid::Uuid::new_v4().to_string())
     }
 
-    /// Whether, for all that is known, the module has NOTIFY and HOLDING; and whether NOTIFY is of any use.
-    pub fn abilities(&self) -> (bool, bool) {
-        let (state, has) =
-            (locked(&self.state), |lack: Option<Instant>| lack.is_none_or(|at| at.elapsed() > LACK_LASTS));
-        let is_modern = has(state.old_module_at);
-        (is_modern, is_modern && has(state.no_subscription_at))
+    /// Whether NOTIFY is of any use, for all that is known.
+    pub fn can_notify(&self) -> bool {
+        locked(&self.state).no_subscription_at.is_none_or(|at| at.elapsed() > LACK_LASTS)
     }
 
     pub fn are_heard(&self) -> bool {
         locked(&self.state).are_heard
-    }
-
-    pub fn note_old_module(&self) {
-        locked(&self.state).old_module_at = Some(Instant::now());
     }
 
     pub(super) fn note_no_subscription(&self) {

@@ -1,19 +1,15 @@
-//! Programs written for the first release: its module, its ACL, its meaning of `retry_for`, and sources of their own.
+//! Waiting without NOTIFY, sources of the user's own, and how handles resend and connect.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lock_harness::{Cluster, PATIENCE, Proxy, Server, old_module_path, wait_until};
+use lock_harness::{Cluster, Direction, PATIENCE, Proxy, Server, wait_until};
 use redis::cluster::ClusterClient;
 use redis::{Cmd, Connection, ConnectionLike, RedisResult, Value};
 use redis_lock_client::{Client, Error, Link, Lock, Options, Redlock, RedlockGuard, Source, Terms, Validity};
 
 use crate::{LONG, ms, renewed};
-
-fn old_server(config: &str) -> Server {
-    Server::try_start(&format!("loadmodule \"{}\"\n{config}", old_module_path().display()), |_| ()).unwrap()
-}
 
 /// More than could block within the limit of connections. They all do, as they have no other way to be told.
 fn all_block_and_are_served_in_order(client: Client, server: &Server) {
@@ -33,13 +29,7 @@ fn all_block_and_are_served_in_order(client: Client, server: &Server) {
 }
 
 #[test]
-fn it_waits_on_the_first_module() {
-    let server = old_server("");
-    all_block_and_are_served_in_order(Client::new(server.client()), &server);
-}
-
-#[test]
-fn it_waits_under_the_first_acl() {
+fn it_waits_under_an_acl_without_the_channel() {
     let server = Server::start();
     let commands = ["acquire", "release", "renew", "cancel", "held", "info", "token", "downgrade", "call"];
     let commands = commands.map(|name| format!("+lock.{name}")).join(" ");
@@ -131,7 +121,8 @@ fn a_cluster_connection_of_the_user_s_own_works_and_cannot_stretch_a_wait() {
 
 #[test]
 fn waiters_that_all_block_leave_the_holder_its_connection() {
-    let server = old_server("maxclients 20");
+    let server = Server::with("maxclients 20");
+    server.conn().ok("ACL SETUSER default resetchannels");
     let (client, mut c) = (Client::with_options(server.client(), renewed(2400)), server.conn());
     let lock = client.handle("k");
     let guard = lock.lock().unwrap();
@@ -147,15 +138,13 @@ fn waiters_that_all_block_leave_the_holder_its_connection() {
 }
 
 #[test]
-fn the_first_module_serves_an_owner_and_is_named_for_what_it_lacks() {
-    let server = old_server("");
-    let (client, mut c) = (Client::new(server.client()), server.conn());
-    let (owner, terms) = (client.owner(), Terms::exclusive().wait(PATIENCE));
-    let _outer = owner.acquire("outer", terms).unwrap();
-    owner.acquire("inner", terms).unwrap().release().unwrap();
-    assert!(matches!(owner.acquire("k", Terms::permits(1, 2)), Err(Error::ModuleTooOld(_))));
-    assert!(matches!(owner.acquire("k", terms.min_hold(ms(1000))), Err(Error::ModuleTooOld(_))));
-    c.expect("EXISTS k", "0");
+fn a_module_that_lacks_an_option_is_named() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port);
+    proxy.rewrite(Direction::Requests, "PERMITS", "UNKNOWN");
+    let refusal = Client::new(proxy.client()).acquire("k", Terms::permits(1, 2));
+    assert!(matches!(refusal, Err(Error::ModuleTooOld(_))));
+    server.conn().expect("EXISTS k", "0");
 }
 
 #[test]

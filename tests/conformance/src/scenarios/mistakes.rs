@@ -1,6 +1,6 @@
 //! Promise 12: a mistake gets a message that names its cause.
 
-use lock_harness::{Server, old_module_path};
+use lock_harness::Server;
 
 use super::prelude::*;
 
@@ -31,9 +31,9 @@ fn a_missing_module_is_named(stage: &mut Stage) {
     assert_named(stage, json!({}), json!({}), &["module"]);
 }
 
+/// To the library, such a module is one that does not know an option.
 fn a_module_that_is_too_old_is_named(stage: &mut Stage) {
-    let config = format!("loadmodule \"{}\"", old_module_path().display());
-    stage.replace_server(Server::try_start(&config, |_| ()).expect("a server starts"));
+    stage.proxy("k").rewrite(Requests, "$7\r\nPERMITS", "$7\r\nUNKNOWN");
     assert_named(stage, json!({}), json!({"permits": [1, 2]}), &["too old", "older", "upgrade", "newer"]);
 }
 
