@@ -13,26 +13,28 @@ WITH_MODULE := LOCK_MODULE="$(MODULE)"
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -n 1)
 PACKAGE := redis-lock-module-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
-# One choice of packages gives one set of features, so that the tests are compiled once.
-TEST_MODULE := cargo test --workspace --exclude redis-lock-client --exclude redis-lock-cli --locked
-TEST_CLIENT := cargo test --package redis-lock-client --all-features --locked
+# One choice of packages and features, as in scripts/test, so that everything is compiled once.
+CARGO_TEST := cargo test --workspace --all-features --locked
 
 # The tests mostly wait, so a small machine can run more of them at once than it has cores.
 export RUST_TEST_THREADS ?= 6
 # The programs that scripts/need has chosen.
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
-.PHONY: all build cli module-path server port run demo test test-module test-clients test-fresh test-matrix test-package
+.PHONY: all help build cli module-path server port run demo test test-all test-clients test-fresh test-matrix test-package
 .PHONY: demo-spring simulate fuzz chaos bench bench-clients bench-python bench-node bench-java
 .PHONY: lint lint-python lint-node lint-java portable package install test-package-rust test-package-others
 
-all: build cli
+all: build cli ## Build the module and redis-lock (the default)
 
-build:
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '%-14s %s\n' "$$name" "$$text"; done
+
+build: ## Build the module
 	@scripts/need build
 	cargo build --release --locked
 
-cli:
+cli: ## Build redis-lock
 	@scripts/need build
 	cargo build --release --locked --package redis-lock-cli
 
@@ -45,7 +47,7 @@ server:
 port:
 	@PORT="$(PORT)" scripts/need port
 
-run: port server build
+run: port server build ## Start a server with the module (PORT=, REDIS_SERVER=)
 	@scripts/need cli
 	@mkdir -p target/run
 	@# A copy that loads the module itself, so that CONFIG REWRITE neither changes redis.conf nor loads it twice.
@@ -53,45 +55,45 @@ run: port server build
 	@echo "In another terminal: redis-cli -p $(PORT) LOCK.ACQUIRE stock:42 alice 30000"
 	@exec "$$(scripts/server)" target/run/redis.conf --port $(PORT) --dir target/run
 
-demo: build server
+demo: build server ## Run a flash sale with and without locks
 	@$(WITH_MODULE) cargo run --quiet --locked --package redis-lock-client --example flash_sale
 
-demo-spring: build server
+demo-spring: build server ## Run a flash sale on Spring Boot and MySQL
 	@scripts/need mysql
 	@scripts/mvn --quiet package -DskipTests --projects example-shop --also-make
 	@cd clients/java/example-shop && REDIS_SERVER="$$(../../../scripts/server)" $(WITH_MODULE) \
 		java -cp "target/classes:$$(cat target/classpath)" shop.demo.FlashSale
 
-test: test-module test-clients
+test: server build ## Test the module, the simulator, the Rust client and redis-lock
+	@scripts/need cli
+	@$(WITH_MODULE) scripts/test rust
 
-test-module: server build
-	@scripts/need cli python node monitoring
-	$(WITH_MODULE) $(TEST_MODULE) --no-fail-fast
+test-all: test ## Run `test`, and then test the other languages, TLS, monitoring and the shop
+	@$(WITH_MODULE) scripts/test rest
 
-# CLIENT= names some of the libraries in tests/conformance/libraries.json.
-test-clients: server build
-	@scripts/need openssl java
-	$(WITH_MODULE) cargo run --quiet --locked --package lock-conformance -- --own-tests $(if $(CLIENT),--client $(CLIENT))
+test-clients: server build ## Run each library's own tests and conformance scenarios (CLIENT=python picks one)
+	@scripts/build-programs lock-conformance
+	$(WITH_MODULE) "$(TARGET)/debug/lock-conformance" --own-tests $(if $(CLIENT),--client $(CLIENT))
 
 # The options are at the top of the script.
-test-fresh:
+test-fresh: ## Run `run` and `test` on a source archive in a minimal Debian (ARGS=)
 	scripts/test-fresh $(ARGS)
 
-test-matrix: build
+test-matrix: build ## Run the server and Rust client tests on each supported server (SERVERS=)
 	@scripts/need cli openssl
 	@set -e; for package in $(SERVERS); do \
 		server=$$(scripts/server $$package); \
 		"$$server" --version; \
-		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_MODULE) --quiet --test server -- --nocapture; \
-		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_CLIENT) --quiet --test client -- --nocapture; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) $(CARGO_TEST) --quiet --test server -- --nocapture; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) $(CARGO_TEST) --quiet --test client -- --nocapture --include-ignored; \
 	done
 	@set -e; for package in $(OLD_SERVERS); do \
 		server=$$(scripts/server $$package); \
 		"$$server" --version; \
-		REDIS_SERVER="$$server" $(WITH_MODULE) $(TEST_MODULE) --quiet --test server versions::; \
+		REDIS_SERVER="$$server" $(WITH_MODULE) $(CARGO_TEST) --quiet --test server versions::; \
 	done
 
-test-package: test-package-rust test-package-others
+test-package: test-package-rust test-package-others ## Install and use each part outside the checkout
 
 test-package-rust: package server
 	.ci/test-package "target/dist/$(PACKAGE).tar.gz"
@@ -102,17 +104,18 @@ test-package-others: server build
 	$(WITH_MODULE) .ci/test-jars
 	$(WITH_MODULE) .ci/test-starter
 
-chaos: build server
-	@$(WITH_MODULE) cargo run --quiet --locked --package lock-chaos -- --duration $(DURATION) \
+chaos: build server ## Run clients under faults, and check their histories (DURATION=, SEED=, SETUP=, CLIENT=)
+	@scripts/build-programs lock-chaos
+	@$(WITH_MODULE) "$(TARGET)/debug/lock-chaos" --duration $(DURATION) \
 		$(if $(SEED),--seed $(SEED)) $(if $(SETUP),--setup $(SETUP)) $(if $(CLIENT),--client $(CLIENT))
 
-simulate:
+simulate: ## Run the simulator (SEED=, STEPS=)
 	@scripts/need build
 	@cargo run --quiet --locked --profile simulator --package lock-simulator -- \
 		$(if $(SEED),--seed $(SEED)) $(if $(STEPS),--steps $(STEPS))
 
 # The targets have no unsafe code, so they need no sanitizer, which would need a nightly Rust.
-fuzz:
+fuzz: ## Run the fuzz targets (RUNS=)
 	@scripts/need build cargo-fuzz
 	@set -e; for name in commands changes values; do \
 		mkdir -p "$(TARGET)/fuzz/$$name"; \
@@ -121,11 +124,11 @@ fuzz:
 	done
 
 # 4096 clients need more files than most shells allow.
-bench: build server
+bench: build server ## Benchmark the module (ARGS=--quick)
 	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
-bench-clients: bench-python bench-node bench-java
+bench-clients: bench-python bench-node bench-java ## Benchmark the libraries, or one with bench-python, bench-node or bench-java
 
 bench-python: build server
 	@scripts/need python
@@ -159,17 +162,15 @@ lint-java:
 	shellcheck scripts/mvn .ci/test-jars .ci/test-starter $(addprefix clients/java/conformance-driver/,build run)
 	scripts/mvn --activate-profiles lint spotless:check test-compile
 
-lint: lint-python lint-node lint-java
+lint: lint-python lint-node lint-java ## Run every formatter and linter, or some with lint-python, lint-node or lint-java
 	@scripts/need build clippy shellcheck python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir "$(TARGET)" --no-default-features --locked -- -D warnings
-	shellcheck .ci/run .ci/test-package scripts/need scripts/server scripts/test-fresh scripts/*.sh \
-		docs/examples/*.sh tests/adoption/drivers/*.sh
-	target/python/bin/ruff check --no-cache docs scripts tests
-	target/python/bin/ruff format --no-cache --check docs/examples scripts tests/adoption
-	target/python/bin/mypy --strict --cache-dir target/mypy docs/examples
+	shellcheck .ci/run .ci/test-package $(addprefix scripts/,build-programs need server test test-fresh) scripts/*.sh
+	target/python/bin/ruff check --no-cache scripts tests
+	target/python/bin/ruff format --no-cache --check scripts tests/adoption
 
 # With glibc, a build needs a C library as new as the builder's. Zig links against an older one's symbols.
 GLIBC_HOST := $(filter %-linux-gnu,$(shell rustc --print host-tuple 2>/dev/null))
@@ -186,7 +187,7 @@ portable:
 	done
 endif
 
-package: portable
+package: portable ## Write a tarball for other machines into target/dist
 	rm -rf "target/dist/$(PACKAGE)"
 	mkdir -p "target/dist/$(PACKAGE)"
 	cp -R $(PACKAGED) redis.conf README.md docs "target/dist/$(PACKAGE)/"
@@ -196,7 +197,7 @@ package: portable
 
 # Under sudo there is usually no cargo, so it installs what `make` has built. Debian's service may load code only from
 # /usr/lib. `install` replaces the file rather than writing into one that a running server has mapped.
-install: $(if $(and $(SUDO_USER),$(wildcard $(MODULE)),$(wildcard $(CLI))),,all)
+install: $(if $(and $(SUDO_USER),$(wildcard $(MODULE)),$(wildcard $(CLI))),,all) ## Install the module, redis-lock and the manual (PREFIX=, DESTDIR=)
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module"
 	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/"
 	install -m 755 "$(CLI)" "$(DESTDIR)$(PREFIX)/bin/"

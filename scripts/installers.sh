@@ -43,16 +43,6 @@ pip_install() {
     cp "$2" "$1/requirements.txt"
 }
 
-# npm_install DIRECTORY PACKAGE_JSON installs again when the list has changed.
-npm_install() {
-    cmp -s "$2" "$1/installed.json" && return
-    echo "Installing into ${1#"$root"/}: what ${2#"$root"/} lists" >&2
-    mkdir -p "$1"
-    cp "$2" "$1/package.json"
-    PATH=${bin:?}:$PATH npm install --loglevel error --engine-strict --no-audit --no-fund --prefix "$1" >&2
-    cp "$2" "$1/installed.json"
-}
-
 # npm_ci PACKAGE_DIRECTORY installs again when the lock file has changed.
 npm_ci() {
     cmp -s "$1/package-lock.json" "$1/node_modules/installed.json" && return

@@ -1,11 +1,10 @@
-//! The examples and the recipes in docs/, run with the real client libraries against real servers.
+//! What a newcomer meets: the manual's snippets against real servers, the set-up scripts, and the version.
 
-mod clients;
-mod demos;
 mod migrating;
 mod monitoring;
 mod operations;
 mod prerequisites;
+mod readme;
 mod recipes;
-mod scripts;
+mod redis_cli;
 mod support;

@@ -13,10 +13,11 @@ fn prepared_server() -> Server {
 }
 
 fn python(port: u16) -> Caller {
-    Caller::start(driver("drive.py", port).arg("resp3"))
+    Caller::start(&mut driver("old_lock.py", port))
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn old_and_new_callers_take_turns_and_never_overlap() {
     let server = prepared_server();
     let mut contest = Caller::start(&mut driver("contend.py", server.port));
@@ -29,6 +30,7 @@ fn old_and_new_callers_take_turns_and_never_overlap() {
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn new_callers_see_an_old_holder_as_someone_else() {
     let server = prepared_server();
     let (mut old, mut conn) = (python(server.port), server.conn());
@@ -53,6 +55,7 @@ fn new_callers_see_an_old_holder_as_someone_else() {
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn old_callers_get_wrongtype_while_a_new_one_holds() {
     let server = prepared_server();
     let (mut old, mut conn) = (python(server.port), server.conn());
@@ -71,6 +74,7 @@ fn old_callers_get_wrongtype_while_a_new_one_holds() {
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn old_callers_do_not_queue() {
     let server = prepared_server();
     let (mut old, mut conn) = (python(server.port), server.conn());
@@ -87,6 +91,7 @@ fn old_callers_do_not_queue() {
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn an_old_caller_can_take_a_reserved_lock_and_the_waiter_waits_on() {
     let server = prepared_server();
     let (mut old, mut conn) = (python(server.port), server.conn());
@@ -102,6 +107,7 @@ fn an_old_caller_can_take_a_reserved_lock_and_the_waiter_waits_on() {
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn a_resent_set_nx_locks_its_own_caller_out() {
     let server = Server::start();
     let proxy = Proxy::to(server.port);

@@ -5,9 +5,8 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 
-use lock_harness::{Process, Server, free_port, project_root, wait_until};
+use lock_harness::{Process, Server, free_port, need, project_root, wait_until};
 
 use crate::support::{blocks, shell, wait_for_waiters};
 
@@ -16,9 +15,7 @@ type Scrape = BTreeMap<String, f64>;
 
 /// A line of the manual's section, for a shell that has the programs.
 fn documented(start: &str) -> String {
-    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
-    let install = || Command::new(project_root().join("scripts/need")).arg("monitoring").status();
-    assert!(IS_INSTALLED.get_or_init(|| install().is_ok_and(|status| status.success())), "scripts/need failed");
+    need("monitoring");
     let lines = blocks("operations.md", "Prometheus", "sh").concat();
     lines.lines().find(|line| line.starts_with(start)).expect(start).into()
 }
@@ -89,6 +86,7 @@ fn expect_alerts(before: &Scrape, after: &Scrape, names: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
 fn the_exporter_has_every_field_and_the_longest_queue_of_any_database() {
     let server = Server::start();
     let (exporter, mut conn) = (Exporter::of(&server, ""), server.conn());
@@ -107,6 +105,7 @@ fn the_exporter_has_every_field_and_the_longest_queue_of_any_database() {
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
 fn the_script_runs_on_a_replica_in_a_cluster_and_at_the_memory_limit() {
     let primary = Server::with("maxmemory 1");
     let in_cluster = Server::with(&format!("cluster-enabled yes\ncluster-port {}", free_port()));
@@ -116,6 +115,7 @@ fn the_script_runs_on_a_replica_in_a_cluster_and_at_the_memory_limit() {
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
 fn a_missing_permission_raises_an_alert_until_the_documented_rule_is_added() {
     let server = Server::start();
     let mut conn = server.conn();
@@ -127,12 +127,14 @@ fn a_missing_permission_raises_an_alert_until_the_documented_rule_is_added() {
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
 fn a_server_without_the_module_is_not_reported_as_down() {
     let server = Server::try_start("", |_| ()).unwrap();
     assert_eq!(Exporter::of(&server, "").scrape(), Scrape::from([("redis_up".into(), 1.0)]));
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
 fn each_kind_of_trouble_raises_its_own_alert() {
     let server = Server::start();
     let (exporter, mut conn) = (Exporter::of(&server, ""), server.conn());
@@ -165,6 +167,7 @@ fn each_kind_of_trouble_raises_its_own_alert() {
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
 fn the_documented_query_gives_a_percentile() {
     let server = Server::start();
     let (exporter, mut conn) = (Exporter::of(&server, ""), server.conn());

@@ -269,12 +269,14 @@ fn an_old_node_gives_way_to_one_under_target() {
         machine.program(&format!("{dir}/node"), version);
         machine.script(&format!("{dir}/npm"), r#"echo "npm on $(node --version)" >>installed"#);
     }
+    fs::create_dir_all(machine.path("clients/node/node_modules")).unwrap();
+    fs::write(machine.path("clients/node/package-lock.json"), "{}").unwrap();
     // `cp` copies the files, and then fails.
     fs::create_dir(machine.path("conda/directory")).unwrap();
-    assert!(machine.run("need", &["node"]).unwrap_err().contains("Could not install nodejs=22"));
+    assert!(machine.run("need", &["node-client"]).unwrap_err().contains("Could not install nodejs=22"));
     fs::remove_dir(machine.path("conda/directory")).unwrap();
-    machine.has("node");
-    machine.has("node");
+    machine.has("node-client");
+    machine.has("node-client");
     machine.assert_chose("node", "target/tools/nodejs/bin/node");
     assert_eq!(machine.installed(), "pip 3.11.2\nnodejs=22\nnodejs=22\nnpm on v22.22.3\n");
 }

@@ -1,39 +1,11 @@
-//! Runs the code in docs/recipes.md as it is written there. Those that use redis-lock are in its own tests.
+//! Runs the SQL in docs/recipes.md as it is written there. Each library's own tests run its recipes.
 
 use lock_harness::Server;
 
-use crate::support::{Caller, FREE, blocks, driver, recipe_script, shell};
-
-/// `setup` defines the recipe's inputs and its work. `pause` in it says so, and waits for a line from the test.
-fn recipe(server: &Server, heading: &str, setup: &str) -> Caller {
-    let script = format!("pause() {{ echo \"$*\"; read -r || exit 9; }}\n{setup}\n{}", recipe_script(heading));
-    Caller::start(&mut shell(&script, server.port))
-}
-
-#[track_caller]
-fn resume_to_success(mut caller: Caller) {
-    caller.send("");
-    assert_eq!(caller.finish(), (0, vec![]));
-}
+use crate::support::{Caller, blocks, driver};
 
 #[test]
-fn one_order_per_user() {
-    let server = Server::start();
-    let order = |user: u32| {
-        let has_order = r#"has_order() { [ "$(r EXISTS "ordered:$1")" = 1 ]; }"#;
-        let create_order = r#"create_order() { pause creating; r INCR "ordered:$1" >/dev/null; }"#;
-        recipe(&server, "With redis-cli alone", &format!("user={user}\n{has_order}\n{create_order}"))
-    };
-    let (mut first, mut other_user) = (order(7), order(8));
-    assert_eq!([first.read(), other_user.read()], ["creating"; 2]);
-    assert_eq!(order(7).finish(), (1, vec!["an order is in progress".into()]));
-    resume_to_success(first);
-    assert_eq!(order(7).finish(), (0, vec![]));
-    server.conn().expect("GET ordered:7", "1");
-    server.conn().expect("LOCK.INFO order:user:7", FREE);
-}
-
-#[test]
+#[ignore = "needs Python"]
 fn sql_refuses_a_holder_that_was_overtaken() {
     let server = Server::start();
     let mut conn = server.conn();

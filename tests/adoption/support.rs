@@ -1,48 +1,32 @@
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 use std::sync::mpsc::{Receiver, channel};
 use std::{env, fs, thread};
 
-use lock_harness::{Conn, PATIENCE, Process, project_root, wait_until};
+use lock_harness::{Conn, PATIENCE, Process, need, project_root, wait_until};
 
-/// A program at the project's root, which finds the client libraries, the examples and the server at `port`.
-fn command(program: &str, port: u16) -> Command {
-    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
-    let root = project_root();
-    let install = || Command::new(root.join("scripts/need")).args(["python", "node", "cli"]).status();
-    assert!(IS_INSTALLED.get_or_init(|| install().is_ok_and(|status| status.success())), "scripts/need failed");
-
+/// A program at the project's root, which finds the programs that scripts/need has chosen.
+fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    command
-        .current_dir(root)
-        .env("PATH", format!("{}:{}", root.join("target/bin").display(), env::var("PATH").unwrap()))
-        .env("REDIS_PORT", port.to_string())
-        .env("NODE_PATH", root.join("target/node/node_modules"))
-        .env("PYTHONPATH", root.join("docs/examples"))
-        .env("PYTHONDONTWRITEBYTECODE", "1");
+    let path = format!("{}:{}", project_root().join("target/bin").display(), env::var("PATH").unwrap());
+    command.current_dir(project_root()).env("PATH", path);
     command
 }
 
-/// Runs a file with the interpreter that its name asks for.
-pub fn program(path: &str, port: u16) -> Command {
-    let interpreter = match path.rsplit('.').next() {
-        Some("py") => &project_root().join("target/python/bin/python").display().to_string(),
-        Some("js") => "node",
-        _ => "bash",
-    };
-    let mut command = command(interpreter, port);
-    command.arg(path);
-    command
-}
-
+/// A Python program of `drivers`, which finds the Python library and the server at `port`.
 pub fn driver(file: &str, port: u16) -> Command {
-    program(&format!("tests/adoption/drivers/{file}"), port)
+    need("python");
+    let mut command = command(project_root().join("target/python/bin/python"));
+    command.arg(format!("tests/adoption/drivers/{file}")).env("REDIS_PORT", port.to_string());
+    command.env("PYTHONPATH", "clients/python/src").env("PYTHONDONTWRITEBYTECODE", "1");
+    command
 }
 
 /// Runs lines from the docs, against `port` in place of the one that they name.
 pub fn shell(script: &str, port: u16) -> Command {
-    let mut command = command("bash", port);
+    need("cli");
+    let mut command = command("bash");
     command.arg("-c").arg(script.replace("-p 6400", &format!("-p {port}")));
     command
 }
@@ -57,10 +41,6 @@ pub fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
         section.split(&opening).skip(1).map(|block| block.split("```").next().unwrap().into()).collect();
     assert!(!found.is_empty(), "{heading} in {page} has no {language} block");
     found
-}
-
-pub fn recipe_script(heading: &str) -> String {
-    blocks("recipes.md", heading, "sh").concat()
 }
 
 /// A running program that is talked to in lines.
@@ -117,9 +97,6 @@ impl Caller {
         (self.process.0.wait().unwrap().code().expect("no signal ended it"), self.lines.iter().collect())
     }
 }
-
-/// Makes redis-cli warn on stderr, since the server has no password, and print `(nil)` as it does on a terminal.
-pub const NOISY_CLI: [(&str, &str); 2] = [("REDISCLI_AUTH", "unused"), ("FAKETTY", "1")];
 
 pub const FREE: &str = "[mode, free, waiters, 0, holders, [], holder_count, 0, permits_in_use, 0, queue, []]";
 

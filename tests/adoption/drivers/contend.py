@@ -7,10 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-from locks import Lock
 from redis import Redis
+from redis_lock_client import Locks
 
 client = Redis(host="127.0.0.1", port=int(os.environ["REDIS_PORT"]))
+locks = Locks(client)
 inside = threading.Lock()
 entries, overlaps = [], []
 deadline = time.monotonic() + 45
@@ -25,7 +26,7 @@ def contend(side):
         if side == "old":
             hold = client.lock("report", timeout=60, sleep=0.002)
         else:
-            hold = Lock(client, "report", 60_000).hold(wait_ms=60_000)
+            hold = locks.lock("report", wait=60)
         with hold:
             if not inside.acquire(blocking=False):
                 overlaps.append(side)
@@ -37,6 +38,6 @@ def contend(side):
         time.sleep(random.uniform(0, 0.02))
 
 
-with ThreadPoolExecutor(4) as pool:
+with locks, ThreadPoolExecutor(4) as pool:
     list(pool.map(contend, ["old", "new", "old", "new"]))
 print(len(overlaps), changes_of_side())

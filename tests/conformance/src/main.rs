@@ -30,6 +30,9 @@ struct Arguments {
     /// Run each library's own tests first.
     #[arg(long)]
     own_tests: bool,
+    /// These libraries have passed by themselves, so they join only the scenarios that all libraries run together.
+    #[arg(long, value_delimiter = ',')]
+    only_together: Vec<String>,
     /// How many scenarios run at once. They spend most of their time waiting.
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
     lanes: u8,
@@ -50,21 +53,26 @@ fn main() -> ExitCode {
 }
 
 fn run(
-    Arguments { client, driver, topology, own_tests, lanes, verbose, words }: Arguments,
+    Arguments { client, driver, topology, own_tests, only_together, lanes, verbose, words }: Arguments,
 ) -> Result<Vec<String>, String> {
     let mut cases = scenarios::all();
     cases.retain(|case| topology.is_empty() || topology.contains(&case.topology));
     cases.retain(|case| words.is_empty() || words.iter().any(|word| case.to_string().contains(word)));
-    let (mut faces, mut failures) = (Vec::new(), Vec::new());
+    let (mut faces, mut alone, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for library in Library::select(&client)? {
-        faces.extend(library.build()?.into_iter().filter(|face| driver.is_empty() || driver.contains(&face.name)));
-        failures.extend(own_tests.then(|| library.test().err()).flatten());
+        let mut own = library.build()?;
+        own.retain(|face| driver.is_empty() || driver.contains(&face.name));
+        faces.extend(own.clone());
+        if !only_together.contains(&library.name) {
+            alone.extend(own);
+            failures.extend(own_tests.then(|| library.test().err()).flatten());
+        }
     }
     if cases.is_empty() || faces.is_empty() {
         return Err("no scenario or no driver matches".into());
     }
     let runner = Runner::new(faces, lanes.into(), verbose);
-    runner.run(&cases);
+    runner.run(&cases, &alone);
     failures.append(&mut runner.failures.lock().expect("no lane panics with it"));
     Ok(failures)
 }

@@ -37,9 +37,10 @@ impl Runner {
         Self { faces, lanes, is_verbose, spare: Mutex::default(), failures: Mutex::default() }
     }
 
-    pub fn run(&self, cases: &[Case]) {
+    /// The faces in `alone` run each case that is for one face. All faces run the others together.
+    pub fn run(&self, cases: &[Case], alone: &[Face]) {
         let (together, apart): (Vec<Case>, Vec<Case>) = cases.iter().partition(|case| case.scenario.is_for_all_faces);
-        for face in self.faces.iter().filter(|_| !apart.is_empty()) {
+        for face in alone.iter().filter(|_| !apart.is_empty()) {
             self.run_and_report(&face.name, face, &expressible(face, &apart));
         }
         if !together.is_empty() {

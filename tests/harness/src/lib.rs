@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use conn::{Conn, text};
-pub use paths::{module_path, project_root, server_binary};
+pub use paths::{module_path, need, project_root, server_binary};
 pub use process::{Process, monotonic_us};
 pub use proxy::{Direction, Proxy};
 pub use sentinel::Sentinels;

@@ -4,13 +4,14 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Cluster, Server, free_port, wait_until};
+use crate::{Cluster, Server, free_port, need, wait_until};
 
 /// A new authority, and a certificate from it for 127.0.0.1. Its servers have a TLS port beside their plain one.
 pub struct Authority(TempDir);
 
 impl Authority {
     pub fn generate() -> Self {
+        need("openssl");
         let dir = TempDir::new().expect("a temporary directory");
         for particulars in [
             "-subj /CN=authority -keyout ca.key -out ca.pem",

@@ -91,6 +91,7 @@ fn assert_only_its_authority_is_trusted(authority: &Authority, url: &str, flags:
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn tls_to_one_server() {
     let authority = Authority::generate();
     let (_server, url) = authority.server("");
@@ -98,6 +99,7 @@ fn tls_to_one_server() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn tls_to_a_cluster() {
     let authority = Authority::generate();
     let (_cluster, url) = authority.cluster("");
@@ -105,6 +107,7 @@ fn tls_to_a_cluster() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn tls_through_a_sentinel() {
     let authority = Authority::generate();
     let (_servers, url) = authority.sentinel("");

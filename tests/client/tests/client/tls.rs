@@ -22,6 +22,7 @@ fn hands_over(source: impl Source, server: &Server, key: &'static str) {
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn one_server_is_reached_over_tls() {
     let authority = Authority::generate();
     let (server, url) = authority.server("");
@@ -29,6 +30,7 @@ fn one_server_is_reached_over_tls() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn a_primary_is_found_through_a_sentinel_over_tls() {
     let authority = Authority::generate();
     let ([primary, _sentinel], url) = authority.sentinel("user locker on >secret ~* &* +@all");
@@ -38,6 +40,7 @@ fn a_primary_is_found_through_a_sentinel_over_tls() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn a_cluster_node_that_is_no_seed_is_reached_over_tls() {
     let authority = Authority::generate();
     let (cluster, url) = authority.cluster("");
@@ -45,6 +48,7 @@ fn a_cluster_node_that_is_no_seed_is_reached_over_tls() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
 fn a_certificate_from_another_authority_is_refused_at_once() {
     let authority = Authority::generate();
     let (_server, url) = authority.server("");

@@ -63,9 +63,9 @@ class ManualTest {
 
     static JdbcTemplate sql;
 
-    static List<String> blocks(String language) throws Exception {
+    static List<String> blocks(String page, String language) throws Exception {
         return Pattern.compile("(?s)```" + language + "\n(.*?)```")
-                .matcher(Files.readString(Path.of("../../../docs/spring.md")))
+                .matcher(Files.readString(Path.of("../../../docs", page)))
                 .results()
                 .map(block -> block.group(1))
                 .toList();
@@ -75,7 +75,7 @@ class ManualTest {
     static void start(@TempDir Path directory) throws Exception {
         List<String> javac = new ArrayList<>(List.of("-parameters", "-proc:none", "-d", directory.toString()));
         List<String> names = new ArrayList<>();
-        for (String snippet : blocks("java")) {
+        for (String snippet : blocks("spring.md", "java")) {
             String name = Pattern.compile("class (\\w+)")
                     .matcher(snippet)
                     .results()
@@ -108,7 +108,7 @@ class ManualTest {
         redis = TestServer.start();
         app = Apps.on(redis, beans.toArray(Class<?>[]::new))
                 .resourceLoader(new DefaultResourceLoader(loader))
-                .properties(String.join("", blocks("properties")).lines().toArray(String[]::new))
+                .properties(String.join("", blocks("spring.md", "properties")).lines().toArray(String[]::new))
                 .properties("spring.data.redis.port=" + redis.port())
                 .run();
         sql = app.getBean(JdbcTemplate.class);
@@ -125,7 +125,7 @@ class ManualTest {
     @Test
     void theDependencyIsTheStarter() throws Exception {
         String pom = Files.readString(Path.of("../spring-boot-starter/pom.xml"));
-        assertThat(blocks("xml").get(0).lines().map(String::strip))
+        assertThat(blocks("spring.md", "xml").get(0).lines().map(String::strip))
                 .allSatisfy(line -> assertThat(pom).contains(line));
     }
 
