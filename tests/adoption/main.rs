@@ -8,3 +8,4 @@ mod readme;
 mod recipes;
 mod redis_cli;
 mod support;
+mod version;

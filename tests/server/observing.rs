@@ -14,7 +14,6 @@ fn every_command_has_docs_and_key_positions() {
     assert!(["ttl-ms", "token, BLOCK", "token, SHARED", "optional"].iter().all(|part| docs.contains(part)), "{docs}");
     c.expect("COMMAND GETKEYS LOCK.ACQUIRE k a 1 BLOCK 0", "[k]");
     c.expect("COMMAND GETKEYS LOCK.CALL k a 1 SET t value more", "[k, t]");
-    assert!(c.run("MODULE LIST").contains("name, lock, ver, 200"));
 }
 
 #[test]

@@ -6,7 +6,7 @@
   <parent>
     <groupId>redislock</groupId>
     <artifactId>redis-lock-parent</artifactId>
-    <version>0.2.0</version>
+    <version>0.3.0</version>
   </parent>
 
   <artifactId>redis-lock-spring-tests-boot3</artifactId>

@@ -122,3 +122,9 @@ fn the_manual_has_every_flag() {
     let flags: Vec<&str> = help.split([' ', ',', '\n']).filter(|word| word.starts_with("--")).collect();
     assert!(flags.len() > 10 && flags.iter().all(|flag| manual.contains(flag)), "{flags:?}");
 }
+
+#[test]
+fn it_reports_the_version_of_the_workspace() {
+    let line = expect(Command::new(BINARY).arg("--version"), 0, "").stdout;
+    assert_eq!(String::from_utf8(line).unwrap(), format!("redis-lock {}\n", env!("CARGO_PKG_VERSION")));
+}
