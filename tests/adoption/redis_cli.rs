@@ -1,5 +1,7 @@
 //! The script in docs/clients.md, and the traps of redis-cli that it avoids.
 
+use std::process::Stdio;
+
 use lock_harness::Server;
 
 use crate::support::{Caller, FREE, blocks, calls, shell, wait_for_waiters};
@@ -13,7 +15,7 @@ const CHILD: &str = "bash -c 'echo working; while read -r; do sleep 0.1; echo st
 fn start(server: &Server, work: &str) -> Caller {
     let body = blocks("clients.md", "redis-cli", "sh").concat();
     let script = format!("exec 3>&1 4<&0\nwork() {{ {work}; }}\n{body}");
-    Caller::start(shell(&script, server.port).envs(NOISY_CLI))
+    Caller::start(shell(&script, server.port).envs(NOISY_CLI).stderr(Stdio::null()))
 }
 
 fn waiting_behind_a_rival(server: &Server, work: &str) -> Caller {

@@ -27,7 +27,7 @@ def test_it_keeps_its_turn_between_rounds_and_works_under_its_fence(server, prot
         seen.append((fence, server.info("report")[b"holders"][0][b"fence"], server.waiters("report")))
 
     def rounds():
-        return server.admin.info("commandstats")["cmdstat_LOCK.ACQUIRE"]["calls"]
+        return server.admin.info("commandstats")["cmdstat_lock.acquire"]["calls"]
 
     server.take("report")
     with redis.Redis(HOST, server.port, protocol=protocol) as client, ThreadPoolExecutor() as pool:

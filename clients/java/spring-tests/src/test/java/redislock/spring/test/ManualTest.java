@@ -108,7 +108,9 @@ class ManualTest {
         redis = TestServer.start();
         app = Apps.on(redis, beans.toArray(Class<?>[]::new))
                 .resourceLoader(new DefaultResourceLoader(loader))
-                .properties(String.join("", blocks("spring.md", "properties")).lines().toArray(String[]::new))
+                .properties(String.join("", blocks("spring.md", "properties"))
+                        .lines()
+                        .toArray(String[]::new))
                 .properties("spring.data.redis.port=" + redis.port())
                 .run();
         sql = app.getBean(JdbcTemplate.class);

@@ -75,8 +75,8 @@ class PlainCommandsTest {
     void itWaitsItsTurnAndWorksUnderAHigherFence() throws Exception {
         long rivals = (Long) redis.call("LOCK.ACQUIRE", "turn", "rival", "600000");
         List<Object> seen = new ArrayList<>();
-        FutureTask<Object> task = new FutureTask<>(
-                () -> withLock("turn", fence -> seen.addAll(List.of(fence > rivals, redis.lockInfo("turn", "mode")))));
+        FutureTask<Object> task = new FutureTask<>(() ->
+                withLock("turn", fence -> seen.addAll(List.of(fence > rivals, redis.lockInfo("turn", "mode")))));
         new Thread(task).start();
         Apps.until(() -> redis.lockInfo("turn", "waiters").equals(1L));
         assertThat(redis.call("LOCK.RELEASE", "turn", "rival")).isEqualTo(0L);
