@@ -5,7 +5,7 @@
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
-use super::api::{Context, OwnedStr, Str, c_string, call, catch_panic, raw};
+use super::api::{Context, OwnedStr, Str, c_string, call, catch_panic, free_value, new_value, raw};
 use super::server::report;
 use lock_core::lock::format::{self, FormatError};
 use lock_core::lock::{Holds, Name};
@@ -18,7 +18,7 @@ pub fn create(ctx: Context) -> Result<*mut raw::RedisModuleType, String> {
         aof_rewrite: Some(aof_rewrite),
         mem_usage: Some(mem_usage),
         digest: Some(digest),
-        free: Some(free),
+        free: Some(free_value),
         free_effort: Some(free_effort),
         unlink2: Some(unlink),
         // SAFETY: the other fields are optional callbacks and flags.
@@ -73,7 +73,7 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, version: c_int) -> *m
     let loaded = catch_panic(|| {
         let holds = input.holds(version).inspect_err(|error| input.log(*error)).ok()?;
         report(|engine, redis| engine.loaded(redis, input.name(), &holds));
-        Some(Box::into_raw(Box::new(holds)).cast())
+        Some(new_value(holds))
     });
     loaded.flatten().unwrap_or(ptr::null_mut())
 }
@@ -123,11 +123,6 @@ unsafe extern "C" fn mem_usage(value: *const c_void) -> usize {
 /// Lets the server free a lock with many holders in the background. 0 would mean "always".
 unsafe extern "C" fn free_effort(_: *mut raw::RedisModuleString, value: *const c_void) -> usize {
     unsafe { &*value.cast::<Holds>() }.len().max(1)
-}
-
-/// May run on a background thread, so it touches no state.
-unsafe extern "C" fn free(value: *mut c_void) {
-    drop(unsafe { Box::from_raw(value.cast::<Holds>()) });
 }
 
 /// The key is losing this value, which lives on elsewhere after RENAME or MOVE.

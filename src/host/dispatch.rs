@@ -8,8 +8,8 @@ use lock_core::command::parse::{self, Arguments};
 use lock_core::command::reply::{self, Reply};
 use lock_core::command::table::{self, Verb};
 use lock_core::command::{Error, Quoted, deadlock_report, guarded};
-use lock_core::engine::Failure;
-use lock_core::lock::{Acquired, Name};
+use lock_core::engine::{Failure, Outcome};
+use lock_core::lock::{Name, Refusal};
 
 type Handler = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
 
@@ -48,8 +48,43 @@ pub fn handler(verb: Verb) -> Handler {
 fn serve(ctx: Context, argv: &[Str], run: impl FnOnce(Context, &[Str]) -> Result<(), Error>) {
     match catch_panic(|| run(ctx, argv)) {
         Some(Ok(())) => {}
+        Some(Err(Error::Refused(Refusal::GrantsStopped))) => reply_stopped(ctx),
         Some(Err(error)) => ctx.reply_error(&error),
         None => ctx.reply_error(&"ERR internal error in the lock module: see the server's log"),
+    }
+}
+
+/// Writes the reply of a call that was blocked.
+pub unsafe extern "C" fn answered(
+    ctx: *mut raw::RedisModuleCtx,
+    _: *mut *mut raw::RedisModuleString,
+    _: c_int,
+) -> c_int {
+    // SAFETY: the context is this callback's.
+    let ctx = unsafe { Context::from_raw(ctx) };
+    serve(ctx, &[], |ctx, _| {
+        // SAFETY: this is the callback that the call was blocked with.
+        reply_outcome(ctx, unsafe { ctx.answer() }?.map_or(Outcome::Nil, Outcome::Number));
+        Ok(())
+    });
+    api::OK
+}
+
+#[inline(always)]
+fn reply_outcome(ctx: Context, outcome: Outcome) {
+    match outcome {
+        Outcome::Number(number) => ctx.reply_integer(number),
+        Outcome::Nil => ctx.reply_nil(),
+        Outcome::Later => {}
+    }
+}
+
+#[cold]
+fn reply_stopped(ctx: Context) {
+    let redis = Redis::on_its_own();
+    match redis.module.engine.stop(&redis) {
+        Some(stop) => ctx.reply_error(&stop),
+        None => ctx.reply_error(&Refusal::GrantsStopped),
     }
 }
 
@@ -63,9 +98,7 @@ fn acquire(ctx: Context, argv: &[Str]) -> Result<(), Error> {
     let (redis, name, arguments) = open(ctx, argv);
     let request = parse::acquire(arguments, &redis.module.settings.get(), &redis)?;
     match redis.module.engine.acquire(&redis, name, &request) {
-        Ok(Acquired::Granted(fence)) => ctx.reply_integer(fence.0),
-        Ok(Acquired::Busy) => ctx.reply_nil(),
-        Ok(Acquired::Blocked(..)) => {}
+        Ok(outcome) => reply_outcome(ctx, outcome),
         Err(Failure::Refused(refusal)) => return Err(refusal.into()),
         Err(Failure::Deadlock(deadlock)) => {
             deadlock_report(&deadlock).inspect(|line| log_warning(line));
@@ -95,7 +128,7 @@ fn release(ctx: Context, argv: &[Str]) -> Result<(), Error> {
 fn renew(ctx: Context, argv: &[Str]) -> Result<(), Error> {
     let (redis, name, arguments) = open(ctx, argv);
     let request = parse::renew(arguments, &redis.module.settings.get(), &redis)?;
-    ctx.reply_integer(redis.module.engine.renew(&redis, name, &request)?);
+    reply_outcome(ctx, redis.module.engine.renew(&redis, name, &request)?);
     Ok(())
 }
 

@@ -5,8 +5,9 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use super::api::{self, Context, Str, call, raw};
-use super::server::report;
+use super::api::{self, Context, Str, call, catch_panic, raw};
+use super::server::{Redis, report};
+use super::state::Module;
 use lock_core::lock::Name;
 
 /// Atomic slot migration has event 18 and 19 on Redis. On Valkey it has 19, and 18 is for logins.
@@ -20,6 +21,11 @@ pub fn subscribe(ctx: Context, is_valkey: bool) -> Result<(), String> {
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_SWAPDB,
         raw::REDISMODULE_EVENT_CRON_LOOP,
+        raw::REDISMODULE_EVENT_REPLICA_CHANGE,
+        raw::REDISMODULE_EVENT_LOADING,
+        raw::REDISMODULE_EVENT_CONFIG,
+        raw::REDISMODULE_EVENT_PERSISTENCE,
+        raw::REDISMODULE_EVENT_SHUTDOWN,
     ];
     let evicted = raw::REDISMODULE_NOTIFY_EVICTED as c_int;
     // SAFETY: the context is valid.
@@ -37,25 +43,45 @@ pub fn subscribe(ctx: Context, is_valkey: bool) -> Result<(), String> {
 }
 
 unsafe extern "C" fn on_event(
-    _: *mut raw::RedisModuleCtx,
+    ctx: *mut raw::RedisModuleCtx,
     event: raw::RedisModuleEvent,
     subevent: u64,
     data: *mut c_void,
 ) {
+    // What is replicated on the event's own context is sent when the callback returns.
+    // SAFETY: the context is this callback's.
+    let redis = &Redis::without_client(unsafe { Context::from_raw(ctx) });
+    let Module { engine, persistence, .. } = redis.module;
     // SAFETY, for each read: `data` is the structure that the server documents for the event.
-    report(|engine, redis| match (event.id, subevent) {
+    catch_panic(|| match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => engine.heartbeat(redis),
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER) => {
             engine.promoted(redis);
         }
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => engine.demoted(redis),
+        (raw::REDISMODULE_EVENT_REPLICA_CHANGE, change) => {
+            engine.replicas_changed(change == raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE);
+        }
+        (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_REPL_START) => {
+            persistence.data_replaced();
+            engine.full_sync_began(redis);
+        }
         (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
+            // A full sync empties the replica before it reports that loading has begun.
+            if !redis.flags.is_primary() && !redis.flags.is_online() {
+                engine.full_sync_began(redis);
+            }
             let db = unsafe { (*data.cast::<raw::RedisModuleFlushInfoV1>()).dbnum };
             engine.flushed(redis, (db >= 0).then_some(db));
         }
         (raw::REDISMODULE_EVENT_SWAPDB, _) => {
             let swap = unsafe { &*data.cast::<raw::RedisModuleSwapDbInfoV1>() };
             engine.swapped(redis, [swap.dbnum_first, swap.dbnum_second]);
+        }
+        (raw::REDISMODULE_EVENT_CONFIG, _) => engine.persistence_changed(redis, persistence.reread(redis.ctx)),
+        (raw::REDISMODULE_EVENT_PERSISTENCE, stage) => persistence.saving(stage),
+        (raw::REDISMODULE_EVENT_SHUTDOWN, _) => {
+            engine.shutting_down(redis, persistence.is_saved(redis.ctx), api::any_value_exists());
         }
         (REDIS_SLOT_MIGRATION | SLOT_MIGRATION_OR_TRIM, _) => engine.reconsider(redis),
         _ => {}

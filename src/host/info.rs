@@ -13,5 +13,7 @@ pub unsafe extern "C" fn section(info: *mut raw::RedisModuleInfoCtx, _for_crash_
         engine.report(redis, |name, value| {
             call!(RedisModule_InfoAddFieldULongLong(info, c_string(name).as_ptr(), value));
         });
+        let cause = c_string(engine.stop(redis).map_or("none", |stop| stop.cause.name()));
+        call!(RedisModule_InfoAddFieldCString(info, c"grants_stopped_by".as_ptr(), cause.as_ptr()));
     });
 }

@@ -3,9 +3,11 @@
 use std::ffi::c_int;
 
 use super::api::{self, Context, Str, call, catch_panic, raw};
+use super::server::Redis;
 use super::state::MODULE;
 use super::{data_type, events, info, register, settings, version};
 use lock_core::command::settings::Settings;
+use lock_core::engine::FoundFile;
 
 /// Valkey refuses CLUSTER MIGRATESLOTS unless every module sets this. Redis gives the bit no such meaning.
 const VALKEY_HANDLES_ATOMIC_MIGRATION: u32 = 1 << 5;
@@ -67,6 +69,16 @@ fn load(ctx: Context, arguments: &[Str]) -> Result<(), String> {
     MODULE.registration.lock_type.set(data_type::create(ctx)?);
     register::commands(ctx)?;
     events::subscribe(ctx, valkey_option != 0)?;
+    start_engine(ctx)?;
     std::panic::set_hook(Box::new(|panic| api::log_warning(&format!("bug in the lock module: {panic}"))));
+    Ok(())
+}
+
+/// Last, because a server that refuses the module unloads its code, which the file's thread would still be running.
+fn start_engine(ctx: Context) -> Result<(), String> {
+    let port = ctx.info(c"server").number(c"tcp_port").unwrap_or(0);
+    let found = MODULE.guard_file.open(port).map_err(|cause| format!("the server's directory is unknown: {cause}"))?;
+    let found = found.as_ref().map(|(bytes, is_own)| FoundFile { bytes, is_own: *is_own });
+    MODULE.engine.start(&Redis::without_client(ctx), found, MODULE.persistence.start(ctx));
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::api::{self, Context, Flags, OpenKey, OwnedStr, Str, catch_panic, raw};
+use super::dispatch;
 use super::state::{MODULE, Module};
 use lock_core::command::parse::Sender;
 use lock_core::engine::{Engine, Event, Handle, Server, SlotState};
@@ -28,7 +29,7 @@ impl<'a> Redis<'a> {
         Self::without_client(MODULE.own_context())
     }
 
-    fn without_client(ctx: Context) -> Self {
+    pub fn without_client(ctx: Context) -> Self {
         Self { module: &MODULE, ctx, flags: ctx.flags(), subject: None }
     }
 
@@ -98,8 +99,12 @@ impl Server for Redis<'_> {
         self.with_key(name, |ctx, key| OpenKey::new(ctx, key, raw::REDISMODULE_WRITE, &self.module.registration))
     }
 
+    fn waiting_connection(&self) -> Option<Connection> {
+        self.blockable()
+    }
+
     fn block(&self) -> Handle {
-        self.ctx.block(hung_up)
+        self.ctx.block(dispatch::answered, hung_up)
     }
 
     fn unblock(&self, handle: Handle, answer: Answer) {
@@ -133,6 +138,14 @@ impl Server for Redis<'_> {
 
     fn publish(&self, channel: &[u8], message: &[u8]) {
         self.ctx.publish(OwnedStr::new(channel).as_str(), OwnedStr::new(message).as_str());
+    }
+
+    fn inform(&self, line: &str) {
+        api::log_notice(line);
+    }
+
+    fn warn(&self, line: &str) {
+        api::log_warning(line);
     }
 }
 

@@ -7,12 +7,16 @@ use std::ptr;
 use lazy_static::lazy_static;
 
 use super::api::{self, Context, Registration, raw};
+use super::guard_file::GuardFile;
+use super::persistence::Persistence;
 use lock_core::command::settings::Settings;
 use lock_core::engine::Engine;
 
 pub struct Module {
     pub engine: Engine,
     pub settings: Cell<Settings>,
+    pub guard_file: GuardFile,
+    pub persistence: Persistence,
     pub registration: Registration,
     pub detached_context: Cell<*mut raw::RedisModuleCtx>,
     /// Never the timer that is firing, which must not be stopped.
@@ -21,8 +25,8 @@ pub struct Module {
 
 pub struct UnderServerLock(Module);
 
-// SAFETY: the server calls a module only while it holds its global lock. The one exception, the type's `free`, does
-// not touch this state.
+// SAFETY: the server calls a module only while it holds its global lock. The type's `free` and the thread that syncs
+// the restart guard's file run without it, and do not touch this state.
 unsafe impl Sync for UnderServerLock {}
 
 impl Deref for UnderServerLock {
@@ -37,6 +41,8 @@ lazy_static! {
     pub static ref MODULE: UnderServerLock = UnderServerLock(Module {
         engine: Engine::new(Settings::default().limits(), api::steady_us()),
         settings: Cell::default(),
+        guard_file: GuardFile::default(),
+        persistence: Persistence::default(),
         registration: Registration { lock_type: Cell::new(ptr::null_mut()), options: Cell::new(0) },
         detached_context: Cell::new(ptr::null_mut()),
         timer: Cell::new(None),

@@ -4,7 +4,7 @@ use super::number::{MAX_MS, whole_number};
 use super::settings::{Setting, Settings};
 use super::table::{self, Command, Keyword};
 use super::{Error, Quoted};
-use crate::lock::{Acquire, Connection, Depth, Fence, Millis, Mode, Release, Renew, Terms, Tie, Token};
+use crate::lock::{Acquire, Connection, Depth, Fence, Millis, MinReplicas, Mode, Release, Renew, Terms, Tie, Token};
 
 const MAX_KEEP_PLACE_MS: Millis = 60_000;
 const MAX_DEPTH: i64 = i32::MAX as i64;
@@ -62,6 +62,7 @@ pub fn acquire<'a>(
             depth: options.depth(),
             max_hold_ms,
             tie: options.tie(ttl_ms, sender)?,
+            replicas: options.replicas(),
         },
         block: options.get(Keyword::Block).and_then(|block_ms| Some((sender.blockable()?, block_ms))),
         keep_place_ms: options.get(Keyword::KeepPlace),
@@ -81,7 +82,7 @@ pub fn renew<'a>(mut args: impl Arguments<'a>, settings: &Settings, sender: &imp
     let token = token(&mut args)?;
     let ttl_ms = lease_ms("ttl-ms", args.next().unwrap_or_default(), settings)?;
     let options = Options::read(args, &table::RENEW)?;
-    Ok(Renew { token, ttl_ms, fence: options.fence(), tie: options.tie(ttl_ms, sender)? })
+    Ok(Renew { token, ttl_ms, fence: options.fence(), tie: options.tie(ttl_ms, sender)?, replicas: options.replicas() })
 }
 
 pub fn downgrade<'a>(mut args: impl Arguments<'a>) -> Result<(&'a [u8], Option<Fence>), Error> {
@@ -197,6 +198,10 @@ impl<'a> Options<'a> {
         self.get(Keyword::Fence).map(Fence)
     }
 
+    fn replicas(&self) -> MinReplicas {
+        self.get(Keyword::Replicas).map(|replicas| replicas as u16)
+    }
+
     fn tie(&self, ttl_ms: Millis, sender: &impl Sender) -> Result<Option<Tie>, Error> {
         let (renews, release_on_close) = (self.has(Keyword::AutoRenew), self.has(Keyword::AutoRelease));
         if !renews && !release_on_close {
@@ -230,6 +235,7 @@ fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
         Keyword::KeepPlace => Some((SPAN, 1, MAX_KEEP_PLACE_MS)),
         Keyword::MaxHold => Some((SPAN, 1, MAX_MS)),
         Keyword::Limit | Keyword::Permits => Some((COUNT, 1, Mode::MAX_LIMIT.into())),
+        Keyword::Replicas => Some((COUNT, 0, u16::MAX.into())),
         Keyword::Count => {
             Some((COUNT, 0, if command.verb == table::Verb::Top { MAX_TOP_COUNT } else { MAX_INFO_COUNT }))
         }

@@ -12,6 +12,8 @@ pub enum Setting {
     MaxDepth,
     GraceMs,
     StringKeys,
+    ReplicaTimeoutMs,
+    RestartGuard,
 }
 
 pub enum Allowed {
@@ -21,7 +23,15 @@ pub enum Allowed {
 }
 
 impl Setting {
-    pub const ALL: [Self; 5] = [Self::MaxTtlMs, Self::MaxWaiters, Self::MaxDepth, Self::GraceMs, Self::StringKeys];
+    pub const ALL: [Self; 7] = [
+        Self::MaxTtlMs,
+        Self::MaxWaiters,
+        Self::MaxDepth,
+        Self::GraceMs,
+        Self::StringKeys,
+        Self::ReplicaTimeoutMs,
+        Self::RestartGuard,
+    ];
 
     /// Without the `lock.` prefix.
     pub fn name(self) -> &'static str {
@@ -31,6 +41,8 @@ impl Setting {
             Self::MaxDepth => "max-depth",
             Self::GraceMs => "grace-ms",
             Self::StringKeys => "string-keys",
+            Self::ReplicaTimeoutMs => "replica-timeout-ms",
+            Self::RestartGuard => "restart-guard",
         }
     }
 
@@ -39,8 +51,9 @@ impl Setting {
             Self::MaxTtlMs => Allowed::Range(1, MAX_MS),
             Self::MaxWaiters => Allowed::Range(0, i32::MAX.into()),
             Self::MaxDepth => Allowed::Range(1, i32::MAX.into()),
-            Self::GraceMs => Allowed::Range(0, MAX_MS),
+            Self::GraceMs | Self::ReplicaTimeoutMs => Allowed::Range(0, MAX_MS),
             Self::StringKeys => Allowed::Words(&["error", "held"]),
+            Self::RestartGuard => Allowed::Words(&["no", "yes"]),
         }
     }
 
@@ -50,6 +63,8 @@ impl Setting {
             Self::MaxWaiters => 100_000,
             Self::MaxDepth => 65_535,
             Self::GraceMs | Self::StringKeys => 0,
+            Self::ReplicaTimeoutMs => 15_000,
+            Self::RestartGuard => 1,
         }
     }
 
@@ -92,6 +107,8 @@ impl Settings {
             max_depth: self.get(Setting::MaxDepth) as Depth,
             grace_ms: self.get(Setting::GraceMs),
             strings_are_locks: self.get(Setting::StringKeys) == 1,
+            replica_timeout_ms: self.get(Setting::ReplicaTimeoutMs),
+            has_restart_guard: self.get(Setting::RestartGuard) == 1,
         }
     }
 

@@ -45,6 +45,7 @@ pub enum Keyword {
     Holding,
     Permits,
     MinHold,
+    Replicas,
     Count,
 }
 
@@ -78,6 +79,7 @@ impl Keyword {
             Self::Holding => "HOLDING",
             Self::Permits => "PERMITS",
             Self::MinHold => "MINHOLD",
+            Self::Replicas => "REPLICAS",
             Self::Count => "COUNT",
         }
     }
@@ -91,6 +93,7 @@ impl Keyword {
             Self::MaxHold => Value::Integer("max-ms"),
             Self::MinHold => Value::Integer("min-ms"),
             Self::Limit => Value::Integer("holders"),
+            Self::Replicas => Value::Integer("replicas"),
             Self::Count => Value::Integer("count"),
             Self::Notify => Value::Bytes("name"),
             Self::Holding => Value::EachBytes("held-token"),
@@ -163,6 +166,7 @@ pub const ACQUIRE: Command = Command {
         Keyword::Notify,
         Keyword::Holding,
         Keyword::Permits,
+        Keyword::Replicas,
     ],
 };
 
@@ -183,7 +187,7 @@ pub const RENEW: Command = Command {
     name: "lock.renew",
     summary: "Extends a live hold's lease. Replies with the milliseconds left.",
     positionals: &[WRITTEN_KEY, TOKEN, TTL],
-    keywords: &[Keyword::Fence, Keyword::AutoRenew, Keyword::AutoRelease],
+    keywords: &[Keyword::Fence, Keyword::AutoRenew, Keyword::AutoRelease, Keyword::Replicas],
     ..RELEASE
 };
 

@@ -27,6 +27,11 @@ impl BlockedCalls {
         Some(waiting)
     }
 
+    /// Takes the call away unanswered.
+    pub fn take(&mut self, connection: Connection) -> Option<Handle> {
+        self.0.remove(&connection).map(|(handle, _)| handle)
+    }
+
     pub fn answer_all(&mut self, server: &impl Server, answer: Answer) {
         std::mem::take(&mut self.0).into_values().for_each(|(handle, _)| server.unblock(handle, answer));
     }

@@ -1,16 +1,29 @@
-//! What the server reports. Any of it may come in the middle of a step or a script, so it only leaves a notice.
+//! What the server reports. Any of it may come in the middle of a step or a script, so none of it changes a key.
 
 use super::inbox::Notice;
 use super::registry::Registry;
+use super::restart::FoundFile;
 use super::server::Server;
 use super::state::Engine;
 use crate::lock::{Connection, Holds, Name};
 
 impl Engine {
+    /// Comes once, before the server loads its data, with the restart guard's file if there is one.
+    pub fn start(&self, server: &impl Server, file: Option<FoundFile>, syncs_every_write: bool) {
+        let limits = self.limits.get();
+        let remembered = self.guard.start(server, file, limits.has_restart_guard, syncs_every_write);
+        self.confirmation.start(server, remembered);
+        self.apply_replica_timeout(server);
+    }
+
     /// The key is losing this value, which lives on elsewhere after RENAME or MOVE.
     pub fn unlinked(&self, server: &impl Server, name: Name, holds: &Holds) {
+        self.guard.unlinked(server, name, holds);
         if !server.is_primary() || server.is_loading() {
             return;
+        }
+        if self.confirmation.unlinked(holds) {
+            self.timer.tick_soon(server);
         }
         // Redis 8 sweeps a key during the millisecond of its expiry, where its lookups and older servers wait for the next.
         let has_expired = holds.last_deadline() <= Some(server.now());
@@ -30,6 +43,7 @@ impl Engine {
     /// Comes straight after `unlinked`, if the key was a lock.
     pub fn evicted(&self, server: &impl Server, name: Name) {
         if let Some((id, holds)) = self.inbox.take_copy(name) {
+            self.guard.evicted(server, name, &holds);
             self.post(server, Notice::Evicted(id, holds));
             // At once, because notices take memory, and the server goes on evicting until it has enough.
             if let Ok(mut state) = self.state() {
@@ -41,13 +55,20 @@ impl Engine {
     /// A value has been read from an RDB or a RESTORE.
     pub fn loaded(&self, server: &impl Server, name: Option<Name>, holds: &Holds) {
         holds.iter().for_each(|hold| self.fences.raise(hold.fence));
-        if let Some(name) = name.filter(|_| server.is_primary() && !server.is_loading()) {
-            self.post(server, Notice::Restored(name.into()));
+        let Some(name) = name else { return };
+        if server.is_loading() {
+            return holds.iter().for_each(|hold| self.guard.received(server, name, hold));
         }
+        self.guard.imported(server, name, holds);
+        if server.is_primary() {
+            self.inbox.push(Notice::Restored(name.into()));
+        }
+        self.timer.tick_soon(server);
     }
 
     /// The server has ended the connection's blocked call, usually because it closed.
     pub fn hung_up(&self, server: &impl Server, connection: Connection) {
+        self.confirmation.hung_up(server, connection);
         self.post(server, Notice::HungUp(connection));
     }
 
@@ -59,29 +80,80 @@ impl Engine {
 
     /// FLUSHDB, or FLUSHALL for `None`.
     pub fn flushed(&self, server: &impl Server, db: Option<i32>) {
+        self.guard.flushed(server, db);
+        self.confirmation.emptied(db);
         self.post(server, Notice::Flushed(db));
     }
 
     pub fn swapped(&self, server: &impl Server, dbs: [i32; 2]) {
+        if dbs[0] != dbs[1] {
+            self.guard.swapped(server, dbs);
+            dbs.into_iter().for_each(|db| self.confirmation.emptied(Some(db)));
+        }
         self.post(server, Notice::Swapped(dbs));
     }
 
     /// Slots or settings have changed.
     pub fn reconsider(&self, server: &impl Server) {
+        self.guard.set_enabled(server, self.limits.get().has_restart_guard);
+        self.apply_replica_timeout(server);
+        self.answer_calls(server);
+        self.must_check_protection.set(true);
         self.post(server, Notice::Reconsider);
+    }
+
+    /// Whether every write now reaches an AOF on the disk before its reply, and the next start will load that AOF.
+    pub fn persistence_changed(&self, server: &impl Server, syncs_every_write: bool) {
+        self.guard.set_syncs_every_write(server, syncs_every_write);
+    }
+
+    /// The sync that `GuardFile::start_sync` began has ended.
+    pub fn synced(&self, server: &impl Server, has_succeeded: bool) {
+        self.guard.synced(server, has_succeeded);
+        self.answer_calls(server);
+    }
+
+    /// A replica has come online, or has gone.
+    pub fn replicas_changed(&self, has_come_online: bool) {
+        self.confirmation.links_changed();
+        self.must_check_protection.set(true);
+        if has_come_online {
+            self.guard.replica_came_online();
+        }
+    }
+
+    /// This replica is about to replace its data with its primary's. It may be told so more than once.
+    pub fn full_sync_began(&self, server: &impl Server) {
+        self.guard.full_sync_began(server);
+    }
+
+    /// The server is about to exit. `is_saved` says whether its next start will load all that it has now.
+    pub fn shutting_down(&self, server: &impl Server, is_saved: bool, has_lock_keys: bool) {
+        let Ok(mut state) = self.state() else { return };
+        self.deliver(server, &mut state);
+        if (is_saved || !has_lock_keys) && state.registry.evicted.is_empty() {
+            self.guard.close(server);
+        }
     }
 
     pub fn promoted(&self, server: &impl Server) {
         self.primary_since_us.set(server.steady_us());
+        self.forget_replicas(server);
+        if self.guard.is_restoring() {
+            self.timer.tick_soon(server);
+        }
     }
 
     pub fn demoted(&self, server: &impl Server) {
+        self.confirmation.demoted(server);
         self.post(server, Notice::Demoted);
     }
 
     /// Comes about ten times a second, by the steady clock. It mends the timer after a step of the wall clock.
     pub fn heartbeat(&self, server: &impl Server) {
         let Ok(state) = self.state.try_borrow() else { return };
+        let has_replicated = self.guard.heartbeat(server);
+        self.check_replicas(server, !has_replicated);
         let now_us = server.now_us();
         if self.timer.has_stepped_back(server, now_us) {
             self.inbox.push(Notice::Reconsider);
@@ -92,7 +164,7 @@ impl Engine {
         self.plan(server, &state.registry, now_us, false);
     }
 
-    fn post(&self, server: &impl Server, notice: Notice) {
+    pub(super) fn post(&self, server: &impl Server, notice: Notice) {
         self.inbox.push(notice);
         self.timer.tick_soon(server);
     }

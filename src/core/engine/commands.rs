@@ -5,37 +5,66 @@ use super::commit::Cause;
 use super::deadlock::Failure;
 use super::server::{Server, SlotState};
 use super::state::Engine;
-use crate::lock::{Acquire, Acquired, Depth, Fence, Millis, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token};
+use crate::lock::{
+    Acquire, Acquired, Answer, Depth, Fence, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token, live_hold,
+};
+
+/// The reply to an ACQUIRE or a RENEW.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The fence, or the lease left.
+    Number(i64),
+    Nil,
+    /// It comes through `Server::unblock`.
+    Later,
+}
 
 impl Engine {
-    /// After `Acquired::Blocked`, the answer comes through `Server::unblock`.
-    pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Acquired, Failure> {
+    pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Outcome, Failure> {
+        if self.confirmation.is_needed(request.terms.replicas) && server.waiting_connection().is_none() {
+            server.require_primary()?;
+            return Err(Refusal::CannotWait.into());
+        }
         require_timer_for(server, name, request.terms.tie)?;
         let (acquired, id) = match request.holding.is_empty() {
             true => self.change(server, (name, Cause::Command(request.token)), |lock| lock.acquire(request))?,
             false => self.acquire_holding(server, name, request)?,
         };
-        match acquired {
-            Acquired::Granted(_) => {}
-            Acquired::Busy => self.stats.refused.add(1),
+        Ok(match acquired {
+            Acquired::Granted(fence) => {
+                let block_ms = request.block.map(|(_, block_ms)| block_ms);
+                self.report_to_caller(server, name, Answer::Granted(fence), block_ms)?
+            }
+            Acquired::Busy => {
+                self.stats.refused.add(1);
+                Outcome::Nil
+            }
             Acquired::Blocked(connection, ticket) => {
                 let (lock, token) = (id.unwrap_or_else(|| name.into()), Token::new(request.token));
                 self.state()?.blocked.block(server, connection, Waiting { lock, token, ticket });
+                Outcome::Later
             }
-        }
-        Ok(acquired)
+        })
     }
 
     pub fn release(&self, server: &impl Server, name: Name, request: &Release) -> Result<Depth, Refusal> {
-        // The first release replays RELEASE through its parser, and would keep the hold on meeting MINHOLD.
+        // Replaying a RELEASE only drops the hold, so one with MINHOLD cannot be replicated verbatim.
         let cause =
             if request.min_hold_ms.is_some() { Cause::Command(request.token) } else { Cause::Release(request.token) };
         Ok(self.change(server, (name, cause), |lock| lock.release(request))?.0)
     }
 
-    pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Millis, Refusal> {
+    pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Outcome, Refusal> {
         require_timer_for(server, name, request.tie)?;
-        Ok(self.change(server, (name, Cause::Command(request.token)), |lock| lock.renew(request))?.0)
+        let is_stopped =
+            self.confirmation.is_late() && request.replicas != Some(0) && server.waiting_connection().is_some();
+        let (left_ms, _) = self.change(server, (name, Cause::Command(request.token)), |lock| match is_stopped {
+            true => {
+                live_hold(lock.holds, lock.conditions, request.token, request.fence).and(Err(Refusal::GrantsStopped))
+            }
+            false => lock.renew(request),
+        })?;
+        self.report_to_caller(server, name, Answer::Renewed(left_ms), None)
     }
 
     pub fn cancel(&self, server: &impl Server, name: Name, token: &[u8]) -> Result<bool, Refusal> {
@@ -72,17 +101,6 @@ impl Engine {
             },
         );
         verdict.inspect_err(|refusal| self.stats.count_refusal(*refusal))
-    }
-
-    /// The fields of `INFO lock`, or none in the middle of a step, where a crash report can ask for them.
-    pub fn report(&self, server: &impl Server, mut field: impl FnMut(&str, u64)) {
-        let Ok(mut state) = self.state() else { return };
-        self.deliver(server, &mut state);
-        let registry = &state.registry;
-        field("waiters", registry.entries.place_count() as u64);
-        field("ties", registry.ties.count() as u64);
-        field("tracked_keys", (registry.entries.len() + registry.evicted.len()) as u64);
-        self.stats.report(&mut field);
     }
 }
 

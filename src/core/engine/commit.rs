@@ -1,4 +1,4 @@
-//! The one way in which a primary changes a lock: open, settle, decide, replicate, store, and tell.
+//! The one way in which a primary changes a lock: open, settle, decide, replicate, store, record, and tell.
 
 use super::id::LockId;
 use super::registry::Registry;
@@ -6,7 +6,7 @@ use super::server::{Content, Event, Key, Server};
 use super::state::{Engine, State};
 use super::ties::{LockTies, Ties};
 use crate::lock::{
-    Change, Conditions, Ending, Holds, Lock, Message, Millis, Name, Obstacle, Place, Refusal, earliest, format,
+    Answer, Change, Conditions, Ending, Holds, Lock, Message, Millis, Name, Obstacle, Place, Refusal, earliest, format,
 };
 
 /// A queue is looked at this often for what no callback reports, such as EXPIRE or a slot's new owner.
@@ -25,8 +25,15 @@ pub enum Cause<'a> {
     Command(&'a [u8]),
     /// A LOCK.RELEASE that any replica can replay as it came.
     Release(&'a [u8]),
-    Renewal,
+    /// A tick's own change: an AUTORENEW, an undo, or the return of a forgotten hold.
+    Timer,
     Wake,
+}
+
+impl<'a> Cause<'a> {
+    pub fn caller(self) -> Option<&'a [u8]> {
+        if let Self::Command(token) | Self::Release(token) = self { Some(token) } else { None }
+    }
 }
 
 impl Engine {
@@ -38,6 +45,9 @@ impl Engine {
         decide: impl FnOnce(&mut Lock) -> Result<T, Refusal>,
     ) -> Result<(T, Option<LockId>), Refusal> {
         server.require_primary()?;
+        if self.guard.is_restoring() {
+            return Err(Refusal::GrantsStopped);
+        }
         let (outcome, id) = self.step(server, &mut *self.state()?, subject, decide);
         Ok((outcome.inspect_err(|refusal| self.stats.count_refusal(*refusal))?, id))
     }
@@ -91,6 +101,8 @@ impl Engine {
             key.store(fresh, last_deadline);
         }
         drop(key);
+        self.guard.follow(server, name, &state.effects.changes, conditions.now);
+        self.report_to_waiters(server, state, (name, cause), conditions.now);
         self.conclude(server, state, name, &conditions, wake_at);
         (outcome, id)
     }
@@ -111,7 +123,8 @@ impl Engine {
             server.watch_connections(true);
         }
         self.stats.count_effects(effects, conditions.now);
-        for (connection, answer) in &effects.answers {
+        // `report_to_waiters` has seen to the grants.
+        for (connection, answer) in effects.answers.iter().filter(|(_, answer)| !matches!(answer, Answer::Granted(_))) {
             blocked.answer(server, *connection, *answer);
         }
         if !effects.messages.is_empty() {
@@ -164,8 +177,7 @@ fn take_evicted(registry: &mut Registry, name: Name, content: &Content) -> Optio
 #[inline(always)]
 fn settle(lock: &mut Lock, (ties, tied): (&Ties, Option<&mut LockTies>), cause: Cause) {
     if let Some(tied) = tied.filter(|tied| ties.may_have_abandoned(tied)) {
-        let caller = if let Cause::Command(token) | Cause::Release(token) = cause { Some(token) } else { None };
-        for (fence, token) in ties.take_abandoned(tied, lock.holds, caller) {
+        for (fence, token) in ties.take_abandoned(tied, lock.holds, cause.caller()) {
             lock.abandon(token.bytes(), fence);
         }
     }

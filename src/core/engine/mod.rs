@@ -4,6 +4,7 @@ mod blocked;
 mod callbacks;
 mod commands;
 mod commit;
+mod confirm;
 mod deadlock;
 mod evicted;
 mod id;
@@ -13,16 +14,23 @@ mod lazy_free;
 mod peek;
 mod registry;
 mod replay;
+mod restart;
 mod server;
 mod state;
 mod stats;
+mod status;
 mod sweep;
 mod tick;
 mod ties;
 mod timer;
 mod view;
 
+pub use commands::Outcome;
 pub use deadlock::{Deadlock, Failure};
-pub use server::{Content, Event, Handle, Key, Server, SlotState};
+pub use restart::{FoundFile, file as guard_file};
+pub use server::{
+    ClusterView, Content, Event, GuardFile, Handle, Key, Link, Links, Offset, Replication, Server, SlotState, Voter,
+};
 pub use state::{Engine, Limits};
+pub use status::{Stop, StopCause};
 pub use view::{Queued, View};

@@ -1,5 +1,5 @@
-//! Replays a primary's decisions, from its stream or the AOF. It reads no clock and no limit, so the result is the
-//! same whenever it runs.
+//! Replays a primary's decisions, from its stream or the AOF. The result depends on no clock and no limit, so it is
+//! the same whenever it runs.
 
 use super::server::{Content, Key, Server};
 use super::state::Engine;
@@ -9,7 +9,10 @@ use crate::lock::{Holds, Name, Token};
 impl Engine {
     /// LOCK.APPLY.
     pub fn replay_change(&self, server: &impl Server, name: Name, change: &[u8]) -> Result<(), FormatError> {
-        self.replay(server, name, format::decode_changes(change)?);
+        match format::decode_grace(change)? {
+            Some(left_ms) => self.guard.inherit(server, left_ms),
+            None => self.replay(server, name, format::decode_changes(change)?),
+        }
         Ok(())
     }
 
@@ -24,8 +27,12 @@ impl Engine {
         // Whatever else is there, the primary has a lock under this name.
         let holds = if let Content::Lock(holds) = key.content() { holds } else { &mut fresh };
         for record in records {
-            if let Record::Put(hold) = &record {
-                self.fences.raise(hold.fence);
+            match &record {
+                Record::Put(hold) => {
+                    self.fences.raise(hold.fence);
+                    self.guard.received(server, name, hold);
+                }
+                Record::Drop(token) => self.guard.ended(server, name, token),
             }
             record.apply(holds);
         }

@@ -1,8 +1,8 @@
 //! What the engine needs of Redis, or of the simulator that stands in for it.
 
-use crate::lock::{Answer, Holds, Millis, Name, Refusal};
+use crate::lock::{Answer, Connection, Holds, Millis, Name, Refusal};
 
-pub trait Server {
+pub trait Server: Replication + GuardFile {
     type Key<'a>: Key
     where
         Self: 'a;
@@ -38,6 +38,8 @@ pub trait Server {
     fn read(&self, name: Name) -> Self::Key<'_>;
     fn write(&self, name: Name) -> Self::Key<'_>;
 
+    /// The running command's connection, unless it is inside MULTI or a script, where nothing may wait.
+    fn waiting_connection(&self) -> Option<Connection>;
     /// Leaves the running command unanswered.
     fn block(&self) -> Handle;
     /// Each handle gets exactly one answer, even after its connection has closed.
@@ -55,6 +57,81 @@ pub trait Server {
     /// False inside MULTI, where Redis 7.0 would put a message for the caller in the middle of EXEC's reply.
     fn may_publish(&self) -> bool;
     fn publish(&self, channel: &[u8], message: &[u8]);
+
+    /// Each writes a line to the log.
+    fn inform(&self, line: &str);
+    fn warn(&self, line: &str);
+}
+
+/// A position in the replication stream.
+pub type Offset = i64;
+
+/// What a primary can learn of its replicas, and of those who could promote one.
+pub trait Replication {
+    /// Only between commands, when the stream has every change that has been made.
+    fn links(&self) -> Links;
+
+    /// Has each replica acknowledge now what it otherwise would within a second. Only while writes are not paused, and
+    /// as the only thing that its callback replicates, since a replica does not answer inside MULTI.
+    fn request_acks(&self);
+
+    /// Sends `LOCK.APPLY` with this payload to replicas, and not to the AOF. Only while writes are not paused.
+    fn tell_replicas(&self, payload: &[u8]);
+
+    /// Turns `Engine::before_sleep` on or off. Only from a command or a tick.
+    fn watch_event_loop(&self, is_on: bool);
+
+    /// How many connections listen on the channel that Sentinels use. It is cheap, but counts dead ones too.
+    fn sentinel_subscribers(&self) -> usize;
+
+    /// How many Sentinels have sent a command in the last two seconds. It takes time for each client of the server.
+    fn talking_sentinels(&self) -> usize;
+
+    /// `None` if the server will not say.
+    fn cluster_view(&self) -> Option<ClusterView>;
+}
+
+#[derive(Debug, Default)]
+pub struct Links {
+    /// The end of the stream.
+    pub offset: Offset,
+    /// Those that are online, without tools that only pose as replicas.
+    pub replicas: Vec<Link>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub address: String,
+    /// 0 until it has loaded its first copy.
+    pub acked: Offset,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct ClusterView {
+    /// The other primaries that have slots, and so a vote in a failover.
+    pub voters: Vec<Voter>,
+    /// The addresses of replicas that the cluster will not promote.
+    pub never_promoted: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Voter {
+    pub is_connected: bool,
+    pub unanswered_ping_at: Option<Millis>,
+    pub last_pong_at: Millis,
+}
+
+/// The restart guard's file, which the first write creates. Each `bool` says whether the call succeeded.
+pub trait GuardFile {
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> bool;
+    /// What is written survives a crash of the server at once, and a power cut after the next sync.
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> bool;
+    fn truncate(&self, len: u64);
+
+    /// Writes the start of the file and syncs all of it, in the background. `Engine::synced` follows.
+    fn start_sync(&self, header: &[u8]);
+    /// The same, before it returns. A sync that is still running does not overwrite this header.
+    fn sync_now(&self, header: &[u8]) -> bool;
 }
 
 /// An open key, closed on drop.

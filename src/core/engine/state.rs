@@ -3,8 +3,10 @@
 use std::cell::{Cell, RefCell, RefMut};
 
 use super::blocked::BlockedCalls;
+use super::confirm::Confirmation;
 use super::inbox::{Inbox, Notice};
 use super::registry::Registry;
+use super::restart::RestartGuard;
 use super::server::{Content, Server};
 use super::stats::Stats;
 use super::timer::Timer;
@@ -20,6 +22,8 @@ pub struct Limits {
     pub max_depth: Depth,
     pub grace_ms: Millis,
     pub strings_are_locks: bool,
+    pub replica_timeout_ms: Millis,
+    pub has_restart_guard: bool,
 }
 
 /// Callbacks can run in the middle of a step, so what they touch has cells of its own, apart from the `state`.
@@ -29,6 +33,11 @@ pub struct Engine {
     pub(super) timer: Timer,
     pub(super) fences: Fences,
     pub(super) stats: Stats,
+    pub(super) confirmation: Confirmation,
+    pub(super) guard: RestartGuard,
+    /// Whether the next grant has to check that locks are protected, and say so if they are not.
+    pub(super) must_check_protection: Cell<bool>,
+    pub(super) has_warned_unprotected: Cell<bool>,
     pub(super) limits: Cell<Limits>,
     pub(super) primary_since_us: Cell<i64>,
 }
@@ -41,13 +50,15 @@ pub(super) struct State {
     pub releases: RecentReleases,
     pub watches_connections: bool,
     pub deadlock_logged_us: Option<i64>,
+    /// The time of the step that `effects` is from.
+    pub stepped_at: Millis,
     // Reused, so that a step allocates nothing.
     pub effects: Effects,
     pub payload: Vec<u8>,
 }
 
 impl Engine {
-    /// `steady_us` is when the server started.
+    /// `steady_us` is when the server started. `start` must follow, before any data is loaded.
     pub fn new(limits: Limits, steady_us: i64) -> Self {
         Self {
             state: RefCell::default(),
@@ -55,6 +66,10 @@ impl Engine {
             timer: Timer::default(),
             fences: Fences::default(),
             stats: Stats::default(),
+            confirmation: Confirmation::default(),
+            guard: RestartGuard::default(),
+            must_check_protection: Cell::new(true),
+            has_warned_unprotected: Cell::new(false),
             limits: Cell::new(limits),
             primary_since_us: Cell::new(steady_us),
         }
@@ -71,27 +86,47 @@ impl Engine {
 
     /// The world as the rules see it, for a key with this content.
     pub(super) fn conditions(&self, server: &impl Server, content: &Content) -> Conditions {
-        let Limits { max_waiters, max_depth, grace_ms, strings_are_locks } = self.limits.get();
-        let grace_left_ms = match grace_ms {
-            0 => 0,
-            _ => (grace_ms - (server.steady_us() - self.primary_since_us.get()) / 1000).max(0),
-        };
+        let Limits { max_waiters, max_depth, strings_are_locks, .. } = self.limits.get();
+        let grace_left_ms = self.configured_grace_left_ms(server).max(self.guard.grace_left_ms(server));
+        let replica_is_late = self.confirmation.is_late();
         let obstacle = match content {
             Content::Missing | Content::Lock(_) => None,
             Content::String if strings_are_locks => Some(Obstacle::StringLock),
             Content::String | Content::Other => Some(Obstacle::WrongType),
         };
         let now_us = server.now_us();
-        Conditions { now: now_us / 1000, now_us, grace_left_ms, obstacle, max_waiters, max_depth }
+        Conditions { now: now_us / 1000, now_us, grace_left_ms, replica_is_late, obstacle, max_waiters, max_depth }
+    }
+
+    /// What is left of `lock.grace-ms`.
+    pub(super) fn configured_grace_left_ms(&self, server: &impl Server) -> Millis {
+        match self.limits.get().grace_ms {
+            0 => 0,
+            grace_ms => (grace_ms - (server.steady_us() - self.primary_since_us.get()) / 1000).max(0),
+        }
     }
 
     /// Sets the timer for whatever is due first.
     pub(super) fn plan(&self, server: &impl Server, registry: &Registry, now_us: i64, is_paused: bool) {
         let now = now_us / 1000;
-        let write_at = registry.next_write_at(now).map(|at| if is_paused { at.max(now + PAUSE_POLL_MS) } else { at });
-        if let Some(at) = earliest(registry.next_wake_at(now), write_at) {
+        let write_at = self.next_write_at(server, registry, now);
+        let write_at = write_at.map(|at| if is_paused { at.max(now + PAUSE_POLL_MS) } else { at });
+        if let Some(at) = earliest(self.next_wake_at(registry, now), write_at) {
             self.timer.tick_by(server, at, now_us);
         }
+    }
+
+    /// When a tick next has work that it can do while writes are paused.
+    pub(super) fn next_wake_at(&self, registry: &Registry, now: Millis) -> Option<Millis> {
+        let guard_at = self.guard.has_deferred_work().then_some(now);
+        earliest(earliest(registry.next_wake_at(now), guard_at), self.confirmation.next_answer_at())
+    }
+
+    /// When a tick next has work that writes.
+    pub(super) fn next_write_at(&self, server: &impl Server, registry: &Registry, now: Millis) -> Option<Millis> {
+        let restore_at = self.guard.next_restore_at(now).filter(|_| server.is_primary());
+        let undo_at = self.confirmation.has_undo().then_some(now);
+        earliest(earliest(registry.next_write_at(now), restore_at), undo_at)
     }
 
     /// Brings the registry up to date with the inbox, and writes nothing.

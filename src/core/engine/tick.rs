@@ -49,6 +49,7 @@ impl Engine {
             state.watches_connections = false;
             server.watch_connections(false);
         }
+        self.confirmation.stop_watching_if_idle(server);
         let now_us = server.now_us();
         if tick.may_set_timer(now_us) {
             drop(tick);
@@ -70,8 +71,41 @@ impl Engine {
         if let Some(row) = state.registry.ties.due_renewal(now) {
             self.renew_tie(server, state, &row, gate.slot_of(server, row.lock.name()), now);
         }
-        let write_at = state.registry.next_write_at(now).filter(|_| !gate.is_shut);
-        earliest(state.registry.next_wake_at(now), write_at).is_some_and(|at| at <= now)
+        self.answer_due_calls(server, now);
+        self.guard.do_deferred_work(server, now);
+        if !gate.is_shut && server.is_primary() {
+            self.undo_one_call(server, state, gate);
+            self.restore_one_hold(server, state, gate, now);
+        }
+        let write_at = self.next_write_at(server, &state.registry, now).filter(|_| !gate.is_shut);
+        earliest(self.next_wake_at(&state.registry, now), write_at).is_some_and(|at| at <= now)
+    }
+
+    /// A hold whose slot is not served here is left to its lease.
+    fn undo_one_call(&self, server: &impl Server, state: &mut State, gate: &mut Gate) {
+        let Some(lock) = self.confirmation.next_undo() else { return };
+        let slot = gate.slot_of(server, lock.name());
+        if slot != SlotState::WritesRefused
+            && let Some(undo) = self.confirmation.take_undo()
+            && slot == SlotState::Served
+        {
+            let subject = (undo.lock.name(), Cause::Timer);
+            self.step(server, state, subject, |lock| lock.undo(undo.token.bytes(), undo.fence, undo.levels));
+        }
+    }
+
+    fn restore_one_hold(&self, server: &impl Server, state: &mut State, gate: &mut Gate, now: Millis) {
+        let Some((id, hold)) = self.guard.next_forgotten(server, now) else { return };
+        match gate.slot_of(server, id.name()) {
+            SlotState::WritesRefused => return,
+            SlotState::ClusterDown => return self.guard.postpone_restoring(now),
+            SlotState::Elsewhere => {}
+            SlotState::Served => {
+                self.fences.raise(hold.fence);
+                self.step(server, state, (id.name(), Cause::Timer), |lock| lock.restore(hold));
+            }
+        }
+        self.guard.drop_next_forgotten(server);
     }
 
     fn renew_tie(&self, server: &impl Server, state: &mut State, row: &Row, slot: SlotState, now: Millis) {
@@ -82,8 +116,8 @@ impl Engine {
         if slot != SlotState::Served {
             return self.give_up_slot(server, state, &row.lock, slot);
         }
-        let renew = Renew { token: token.bytes(), ttl_ms, fence: Some(row.fence), tie: None };
-        if self.step(server, state, (row.lock.name(), Cause::Renewal), |lock| lock.renew(&renew)).0.is_err() {
+        let renew = Renew { token: token.bytes(), ttl_ms, fence: Some(row.fence), tie: None, replicas: None };
+        if self.step(server, state, (row.lock.name(), Cause::Timer), |lock| lock.renew(&renew)).0.is_err() {
             state.registry.untie(row, now);
         }
     }

@@ -1,11 +1,14 @@
-//! Formats 1 and 2, for RDB, DUMP, the AOF and the replication stream. docs/format.md has the layout.
+//! Formats 1 to 3, for RDB, DUMP, the AOF and the replication stream. docs/format.md has the layout.
 
-use super::{Change, Fence, Hold, Holds, Mode, Token};
+use super::{Change, Fence, Hold, Holds, Millis, Mode, Token};
 
-/// The data type's. It stays, so that a value with no PERMITS hold still opens in the first release.
+/// The data type's, which is the same in every format so far.
 pub const ENCODING_VERSION: u8 = 1;
 /// A change has this version only if it puts a PERMITS hold.
 const PERMITS_VERSION: u8 = 2;
+
+/// A change of this version has no record: it tells replicas of their primary's grace period.
+const GRACE_VERSION: u8 = 3;
 
 const PUT: u8 = 1;
 const DROP: u8 = 2;
@@ -14,7 +17,7 @@ const DROP: u8 = 2;
 const HOLDS_PER_COMMAND: usize = 256;
 
 /// Bounds stored times, so that sums and differences of them cannot overflow.
-const MAX_TIME: i64 = 1 << 53;
+pub(crate) const MAX_TIME: i64 = 1 << 53;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
@@ -76,6 +79,23 @@ pub fn in_commands(holds: &Holds, payload: &mut Vec<u8>, mut send: impl FnMut(&[
     }
 }
 
+pub fn encode_grace(left_ms: Millis) -> Vec<u8> {
+    [&[GRACE_VERSION][..], &left_ms.to_le_bytes()].concat()
+}
+
+/// The grace period left, if that is what the payload of this LOCK.APPLY says.
+pub fn decode_grace(payload: &[u8]) -> Result<Option<Millis>, FormatError> {
+    let mut reader = Reader(payload);
+    let [version] = reader.take()?;
+    check_version(version.into(), GRACE_VERSION)?;
+    if version != GRACE_VERSION {
+        return Ok(None);
+    }
+    let left_ms = i64::from_le_bytes(reader.take()?);
+    require((0..=MAX_TIME).contains(&left_ms) && reader.0.is_empty(), "a grace period is out of range")?;
+    Ok(Some(left_ms))
+}
+
 pub fn decode_changes(payload: &[u8]) -> Result<Vec<Record>, FormatError> {
     let mut reader = Reader(payload);
     let [version] = reader.take()?;
@@ -128,14 +148,14 @@ fn encode_token(token: &Token, out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
-fn require(holds_true: bool, otherwise: &'static str) -> Result<(), FormatError> {
+pub(crate) fn require(holds_true: bool, otherwise: &'static str) -> Result<(), FormatError> {
     if holds_true { Ok(()) } else { Err(FormatError::Damaged(otherwise)) }
 }
 
-struct Reader<'a>(&'a [u8]);
+pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl Reader<'_> {
-    fn take<const N: usize>(&mut self) -> Result<[u8; N], FormatError> {
+    pub fn take<const N: usize>(&mut self) -> Result<[u8; N], FormatError> {
         let (taken, rest) = self.0.split_first_chunk().ok_or(FormatError::CutShort)?;
         self.0 = rest;
         Ok(*taken)
@@ -147,7 +167,7 @@ impl Reader<'_> {
         self.0.split_off(..len).map(Token::new).ok_or(FormatError::CutShort)
     }
 
-    fn hold(&mut self) -> Result<Hold, FormatError> {
+    pub fn hold(&mut self) -> Result<Hold, FormatError> {
         let hold = Hold {
             fence: Fence(i64::from_le_bytes(self.take()?)),
             granted_at: i64::from_le_bytes(self.take()?),
@@ -198,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_named() {
-        assert_eq!(decode_changes(&[3, PUT]), Err(FormatError::UnknownVersion { found: 3, newest: 2 }));
+        assert_eq!(decode_grace(&[4, PUT]), Err(FormatError::UnknownVersion { found: 4, newest: 3 }));
     }
 
     #[test]

@@ -17,13 +17,13 @@ mod rules;
 mod token;
 mod token_table;
 
-pub use effects::{Answer, Change, Effects, Ending, Message, Tied};
+pub use effects::{Answer, Change, Effects, Ending, Lease, Message, Recipient, Tied};
 pub use fence::{Fence, Fences};
 pub use hold::{Depth, Hold, Mode, Occupancy};
 pub use holds::Holds;
 pub use queue::{Place, Places, Queue, Tag};
 pub use releases::RecentReleases;
-pub use request::{Acquire, Acquired, Connection, NotHeld, Refusal, Release, Renew, Terms, Ticket, Tie};
+pub use request::{Acquire, Acquired, Connection, MinReplicas, NotHeld, Refusal, Release, Renew, Terms, Ticket, Tie};
 pub use rules::{Conditions, Lock, Obstacle, SLICE, live_hold, refuse_queue, sweep_queue};
 pub use token::Token;
 

@@ -36,6 +36,7 @@ fn op() -> impl Strategy<Value = Op> {
             depth,
             max_hold_ms: extra_ms.map(|extra_ms| ttl_ms + extra_ms),
             tie: None,
+            replicas: None,
         },
     );
     prop_oneof![
@@ -308,6 +309,7 @@ impl Real {
             now: model.now,
             // With a clock that stands still, fences count from 1 as the model's do.
             now_us: 0,
+            replica_is_late: false,
             grace_left_ms: (model.grace_until - model.now).max(0),
             obstacle: None,
             max_waiters: MAX_WAITERS,
@@ -394,7 +396,13 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
         }
         Op::Renew { token, ttl_ms } => {
             assert_eq!(
-                real.ask(model, |lock| lock.renew(&Renew { token: &[token], ttl_ms, fence: None, tie: None })),
+                real.ask(model, |lock| lock.renew(&Renew {
+                    token: &[token],
+                    ttl_ms,
+                    fence: None,
+                    tie: None,
+                    replicas: None
+                })),
                 model.renew(token, ttl_ms)
             );
         }
@@ -461,7 +469,15 @@ proptest! {
 #[test]
 fn a_mass_lapse_is_worked_off_in_slices() {
     let (mut real, mut model) = (Real::default(), Model::default());
-    let terms = Terms { ttl_ms: 1, mode: Mode::EXCLUSIVE, permit_limit: 0, depth: None, max_hold_ms: None, tie: None };
+    let terms = Terms {
+        ttl_ms: 1,
+        mode: Mode::EXCLUSIVE,
+        permit_limit: 0,
+        depth: None,
+        max_hold_ms: None,
+        tie: None,
+        replicas: None,
+    };
     for token in 0..100_000u32 {
         let id = real.queue.join(&token.to_le_bytes(), &terms, 0);
         real.queue.keep(id, 10);

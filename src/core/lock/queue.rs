@@ -1,7 +1,7 @@
 use super::alarms::Alarms;
 use super::calls::{Call, Calls};
 use super::token_table::{ItemId, TokenTable};
-use super::{Millis, Mode, Terms, Ticket, Token, earliest};
+use super::{Millis, MinReplicas, Mode, Terms, Ticket, Token, earliest};
 
 /// A number that the engine attaches to a place, and gets back when the place ends.
 pub type Tag = u64;
@@ -18,8 +18,9 @@ pub(super) struct NotifyRequest {
 pub struct Place {
     pub token: Token,
     pub mode: Mode,
-    /// That of the token's latest call.
+    /// This and `replicas` are those of the token's latest call.
     pub permit_limit: u32,
+    pub replicas: MinReplicas,
     pub since: Millis,
     /// Higher than that of every place ahead.
     pub number: u64,
@@ -160,6 +161,7 @@ impl Queue {
             token: Token::new(token),
             mode: terms.mode,
             permit_limit: terms.permit_limit,
+            replicas: terms.replicas,
             since,
             number: self.last_number,
             notify: None,

@@ -18,6 +18,9 @@ pub struct Tie {
     pub release_on_close: bool,
 }
 
+/// The n of `REPLICAS n`, if it was given.
+pub type MinReplicas = Option<u16>;
+
 /// What an ACQUIRE asks of its hold, whenever that is granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
@@ -28,6 +31,7 @@ pub struct Terms {
     pub depth: Option<Depth>,
     pub max_hold_ms: Option<Millis>,
     pub tie: Option<Tie>,
+    pub replicas: MinReplicas,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +61,7 @@ pub struct Renew<'a> {
     pub ttl_ms: Millis,
     pub fence: Option<Fence>,
     pub tie: Option<Tie>,
+    pub replicas: MinReplicas,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +90,21 @@ pub enum Refusal {
     DowngradeOfPermit,
     #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
     WrongType,
-    #[error("TRYAGAIN no lock is granted for lock.grace-ms after start-up or promotion")]
-    Grace,
+    /// The reply has the cause in place of this message, if grants are still stopped when it is written.
+    #[error("TRYAGAIN grants were stopped, and have just resumed")]
+    GrantsStopped,
+    #[error(
+        "TRYAGAIN a replica did not confirm the lock in time. If it is gone for good, set lock.replica-timeout-ms to 0 and back"
+    )]
+    Unconfirmed,
+    #[error("TRYAGAIN fewer replicas than REPLICAS asks for confirmed the lock in time")]
+    TooFewReplicas,
+    #[error("TRYAGAIN the hold ended while the reply waited for a replica or for the restart guard's file")]
+    EndedUnconfirmed,
+    #[error(
+        "ERR replicas must confirm this lock, and MULTI and scripts cannot wait for them: send LOCK.ACQUIRE by itself, or add REPLICAS 0 to take it unconfirmed"
+    )]
+    CannotWait,
     #[error("TRYAGAIN the lock's id has moved, is moving or is not being served")]
     SlotUnavailable,
     #[error("READONLY this server is a replica, and only a primary changes locks")]

@@ -4,8 +4,9 @@ use super::calls::Call;
 use super::queue::{NotifyRequest, Place};
 use super::token_table::ItemId;
 use super::{
-    Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Message, Millis, Mode, Name,
-    NotHeld, Queue, RecentReleases, Refusal, Release, Renew, Terms, Tie, Tied, Token, earliest,
+    Acquire, Acquired, Answer, Change, Depth, Effects, Ending, Fence, Fences, Hold, Holds, Lease, Message, Millis,
+    MinReplicas, Mode, Name, NotHeld, Queue, RecentReleases, Recipient, Refusal, Release, Renew, Terms, Tie, Tied,
+    Token, earliest,
 };
 
 /// The most expiries, alarms or grants handled in one step. What is left over makes `next_step_at` due at once.
@@ -19,6 +20,7 @@ pub struct Conditions {
     pub now_us: i64,
     /// 0 outside a grace period.
     pub grace_left_ms: Millis,
+    pub replica_is_late: bool,
     pub obstacle: Option<Obstacle>,
     pub max_waiters: usize,
     pub max_depth: Depth,
@@ -29,8 +31,9 @@ impl Conditions {
         self.grace_left_ms > 0
     }
 
-    fn allow_grants(&self) -> bool {
-        !self.in_grace() && self.obstacle.is_none()
+    /// A late replica does not stop a call that has asked for no confirmation.
+    fn stop_grants(&self, replicas: MinReplicas) -> bool {
+        self.in_grace() || (self.replica_is_late && replicas != Some(0))
     }
 }
 
@@ -85,8 +88,8 @@ pub fn live_hold<'a>(
 
 /// Times calls out and lets places lapse. It changes no hold, so it may run while writes are paused.
 pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Effects) {
-    let (answer, keep_from) = match conditions.in_grace() {
-        true => (Answer::Refused(Refusal::Grace), None),
+    let (answer, keep_from) = match conditions.stop_grants(None) {
+        true => (Answer::Refused(Refusal::GrantsStopped), None),
         false => (Answer::TimedOut, Some(conditions.now)),
     };
     for _ in 0..SLICE {
@@ -142,12 +145,12 @@ impl Lock<'_> {
         let Acquire { token, terms, .. } = request;
         let is_nested = terms.depth > Some(1);
         match live_hold(self.holds, self.conditions, token, None) {
-            Ok(_) if self.conditions.in_grace() && !is_nested => return Err(Refusal::Grace),
+            Ok(_) if self.conditions.stop_grants(terms.replicas) && !is_nested => return Err(Refusal::GrantsStopped),
             Ok(hold) => return self.reenter(hold.clone(), terms).map(Acquired::Granted),
             Err(refusal) if is_nested || refusal == Refusal::WrongType => return Err(refusal),
             Err(_) => {}
         }
-        if self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit) {
+        if self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit, terms.replicas) {
             return Ok(Acquired::Granted(self.begin(token, terms, 0)));
         }
         self.acquire_in_turn(request)
@@ -157,7 +160,7 @@ impl Lock<'_> {
     pub fn would_wait(&self, request: &Acquire) -> bool {
         let Acquire { token, terms, .. } = request;
         let is_newcomer = matches!(live_hold(self.holds, self.conditions, token, None), Err(Refusal::NotHeld(_)));
-        let is_free = self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit);
+        let is_free = self.queue.is_empty() && self.has_room_for(terms.mode, terms.permit_limit, terms.replicas);
         is_newcomer && terms.depth <= Some(1) && !is_free && matches!(self.turn_of(request), Ok(Turn::Later(_)))
     }
 
@@ -186,8 +189,9 @@ impl Lock<'_> {
 
     /// Returns the lease left.
     pub fn renew(&mut self, request: &Renew) -> Result<Millis, Refusal> {
-        let Renew { token, ttl_ms, fence, tie } = *request;
+        let Renew { token, ttl_ms, fence, tie, replicas } = *request;
         let mut hold = live_hold(self.holds, self.conditions, token, fence)?.clone();
+        self.note_lease(hold.deadline, 0, replicas);
         hold.extend(self.conditions.now + ttl_ms);
         let left_ms = hold.deadline - self.conditions.now;
         self.tie(&hold, tie);
@@ -230,6 +234,43 @@ impl Lock<'_> {
         }
     }
 
+    /// Takes off the levels that a call added, after it was told to try again.
+    pub fn undo(&mut self, token: &[u8], fence: Fence, levels: Depth) {
+        let Ok(hold) = live_hold(self.holds, self.conditions, token, Some(fence)) else { return };
+        match hold.depth.saturating_sub(levels) {
+            0 => self.end(token, Ending::Released),
+            depth => self.update(Hold { depth, ..hold.clone() }),
+        }
+        self.serve_queue();
+    }
+
+    /// Brings back a hold that the server has forgotten. The key may have been loaded from before or after the hold's
+    /// time, so of two holds that cannot both stand, the one with the higher fence stays.
+    pub fn restore(&mut self, mut hold: Hold) {
+        let own = self.holds.get(hold.token.bytes());
+        let is_superseded = match own {
+            Some(own) => own.fence > hold.fence,
+            None => {
+                !self.holds.occupancy().admits(hold.mode) && self.holds.iter().any(|other| other.fence > hold.fence)
+            }
+        };
+        if is_superseded || !hold.is_live(self.conditions.now) || self.conditions.obstacle.is_some() {
+            return;
+        }
+        if let Some(own) = own.filter(|own| own.fence == hold.fence) {
+            hold.extend(own.deadline);
+            // A hold's mode changes only by a downgrade, so the one that is not exclusive is the later.
+            hold.mode = if hold.mode == Mode::EXCLUSIVE { own.mode } else { hold.mode };
+            return self.update(hold);
+        }
+        self.end(hold.token.bytes(), Ending::Released);
+        while !self.holds.occupancy().admits(hold.mode) {
+            let Some(oldest) = self.holds.iter().next().cloned() else { break };
+            self.end(oldest.token.bytes(), Ending::Released);
+        }
+        self.update(hold);
+    }
+
     /// Records a change that changes nothing, so that the key is stored and replicated again.
     pub fn touch(&mut self) {
         self.effects.changes.extend(self.holds.first_to_end().cloned().map(Change::Updated));
@@ -243,14 +284,14 @@ impl Lock<'_> {
             if place.mode != terms.mode {
                 return Err(Refusal::PlaceHasOtherMode);
             }
-            if self.queue.is_head(id) && self.has_room_for(terms.mode, terms.permit_limit) {
+            if self.queue.is_head(id) && self.has_room_for(terms.mode, terms.permit_limit, terms.replicas) {
                 // It comes after the calls that are blocked there, and must not fail once they have been granted.
                 let is_too_deep = terms.depth.is_none() && place.calls.len() >= self.conditions.max_depth as usize;
                 return if is_too_deep { Err(Refusal::TooDeep) } else { Ok(Turn::Now(id)) };
             }
         }
-        if block.is_none() && self.conditions.in_grace() {
-            Err(Refusal::Grace)
+        if block.is_none() && self.conditions.stop_grants(terms.replicas) {
+            Err(Refusal::GrantsStopped)
         } else if block.is_none() && keep_place_ms.is_none() {
             Ok(Turn::Never(id))
         } else if id.is_none() && self.queue.len() >= self.conditions.max_waiters {
@@ -265,7 +306,8 @@ impl Lock<'_> {
         let Acquire { token, ref terms, .. } = *request;
         let turn = self.turn_of(request)?;
         if let Turn::Later(Some(id)) | Turn::Never(Some(id)) = turn {
-            self.queue.place_mut(id).permit_limit = terms.permit_limit;
+            let place = self.queue.place_mut(id);
+            (place.permit_limit, place.replicas) = (terms.permit_limit, terms.replicas);
         }
         match turn {
             Turn::Now(id) => {
@@ -342,11 +384,15 @@ impl Lock<'_> {
             // A RESTORE or a RENAME can have brought a hold for a token that waits.
             if live_hold(self.holds, self.conditions, token.bytes(), None).is_err() {
                 self.begin(token.bytes(), &notify.terms, waited_ms);
+                self.address_lease(Recipient::Absent);
             }
             return self.effects.messages.push(Message { channel: notify.channel, token });
         }
         while let Some(call) = calls.pop() {
             let outcome = self.enter(token.bytes(), &call.terms, waited_ms);
+            if outcome.is_ok() {
+                self.address_lease(Recipient::Blocked { connection: call.connection, timeout_at: call.timeout_at });
+            }
             self.effects.answers.push((call.connection, outcome.map_or_else(Answer::Refused, Answer::Granted)));
         }
     }
@@ -355,15 +401,15 @@ impl Lock<'_> {
     fn head_can_be_served(&self) -> bool {
         // The usual answer, on a busy lock, is had without a look at the queue.
         !self.holds.is_exclusive()
-            && self
-                .queue
-                .head()
-                .is_some_and(|head| head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit))
+            && self.queue.head().is_some_and(|head| {
+                head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit, head.replicas)
+            })
     }
 
     #[inline(always)]
-    fn has_room_for(&self, mode: Mode, permit_limit: u32) -> bool {
-        self.conditions.allow_grants() && self.holds.occupancy().has_room(mode, permit_limit)
+    fn has_room_for(&self, mode: Mode, permit_limit: u32, replicas: MinReplicas) -> bool {
+        let may_grant = !self.conditions.stop_grants(replicas) && self.conditions.obstacle.is_none();
+        may_grant && self.holds.occupancy().has_room(mode, permit_limit)
     }
 
     fn was_released(&self, token: &[u8], fence: Option<Fence>) -> bool {
@@ -390,6 +436,7 @@ impl Lock<'_> {
         let deadline = cap.min(now + terms.ttl_ms);
         let hold = Hold { token: Token::new(token), fence, depth: 1, mode: terms.mode, granted_at: now, deadline, cap };
         self.tie(&hold, terms.tie);
+        self.note_lease(0, 1, terms.replicas);
         self.holds.insert(hold.clone());
         self.effects.changes.push(Change::Began { hold, waited_ms });
         fence
@@ -403,6 +450,7 @@ impl Lock<'_> {
         if depth > hold.depth.max(self.conditions.max_depth) {
             return Err(Refusal::TooDeep);
         }
+        self.note_lease(hold.deadline, depth.saturating_sub(hold.depth), terms.replicas);
         hold.depth = hold.depth.max(depth);
         hold.extend(self.conditions.now + terms.ttl_ms);
         let fence = hold.fence;
@@ -411,7 +459,21 @@ impl Lock<'_> {
         Ok(fence)
     }
 
-    /// Counts as a change even if nothing differs: WAIT covers only what was replicated.
+    /// For the change that comes next.
+    #[inline(always)]
+    fn note_lease(&mut self, earlier_deadline: Millis, added_levels: Depth, replicas: MinReplicas) {
+        let (change, recipient) = (self.effects.changes.len(), Recipient::Caller);
+        self.effects.leases.push(Lease { change, earlier_deadline, added_levels, replicas, recipient });
+    }
+
+    /// Says who is to hear of the latest lease, when that is not the caller.
+    fn address_lease(&mut self, recipient: Recipient) {
+        if let Some(lease) = self.effects.leases.last_mut() {
+            lease.recipient = recipient;
+        }
+    }
+
+    /// Counts as a change even if nothing differs, because replicas can confirm only what they are sent.
     fn update(&mut self, hold: Hold) {
         self.holds.put(hold.clone());
         self.effects.changes.push(Change::Updated(hold));

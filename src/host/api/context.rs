@@ -22,6 +22,15 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_MASTER)
     }
 
+    /// Whether this replica has its primary's data and follows its stream.
+    pub fn is_online(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_REPLICA_IS_ONLINE)
+    }
+
+    pub fn has_aof(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_AOF)
+    }
+
     pub fn is_cluster(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
     }
@@ -97,6 +106,20 @@ impl Context {
         unsafe { call!(RedisModule_Replicate(self.0, command, format, key.as_ptr(), change.as_ptr(), change.len())) };
     }
 
+    /// As `replicate`, but with an empty key and not to the AOF (A).
+    pub fn tell_replicas(self, payload: &[u8]) {
+        let (command, format, key) = (c"lock.apply".as_ptr(), c"Acb".as_ptr(), c"".as_ptr());
+        // SAFETY: the arguments match the format.
+        unsafe { call!(RedisModule_Replicate(self.0, command, format, key, payload.as_ptr(), payload.len())) };
+    }
+
+    /// Sends replicas what WAIT does. Aborts the server if writes are paused.
+    pub fn request_acks(self) {
+        let (command, format) = (c"REPLCONF".as_ptr(), c"Acc".as_ptr());
+        // SAFETY: the arguments match the format.
+        unsafe { call!(RedisModule_Replicate(self.0, command, format, c"GETACK".as_ptr(), c"*".as_ptr())) };
+    }
+
     pub fn set_options(self, options: u32) {
         // SAFETY: see `Context`.
         unsafe { call!(RedisModule_SetModuleOptions(self.0, options as c_int)) };
@@ -154,6 +177,12 @@ impl Context {
 pub fn writes_are_paused() -> bool {
     // SAFETY: it takes no argument.
     unsafe { call!(RedisModule_AvoidReplicaTraffic()) != 0 }
+}
+
+/// Has the server's own thread call back. Any thread may ask.
+pub fn call_soon(callback: unsafe extern "C" fn(*mut c_void), data: usize) {
+    // SAFETY: the function is made for other threads, and only hands `data` back.
+    unsafe { call!(RedisModule_EventLoopAddOneShot(Some(callback), ptr::without_provenance_mut(data))) };
 }
 
 pub fn now_us() -> i64 {

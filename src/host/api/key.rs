@@ -1,9 +1,30 @@
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Context, Str, call, raw};
 use lock_core::engine::{Content, Key};
 use lock_core::lock::{Holds, Millis};
+
+/// The server cannot say whether it has keys of one type, so values are counted. It may free them on any thread.
+static VALUES: AtomicUsize = AtomicUsize::new(0);
+
+/// For the server to own, and to give back to `free_value`.
+pub fn new_value(holds: Holds) -> *mut c_void {
+    VALUES.fetch_add(1, Ordering::Relaxed);
+    Box::into_raw(Box::new(holds)).cast()
+}
+
+/// # Safety
+/// `value` is from `new_value`, and is not used again.
+pub unsafe extern "C" fn free_value(value: *mut c_void) {
+    drop(unsafe { Box::from_raw(value.cast::<Holds>()) });
+    VALUES.fetch_sub(1, Ordering::Relaxed);
+}
+
+pub fn any_value_exists() -> bool {
+    VALUES.load(Ordering::Relaxed) > 0
+}
 
 /// An open key, closed on drop. The handle is valid throughout, which is the safety reason of every call here.
 ///
@@ -66,11 +87,7 @@ impl Key for OpenKey<'_> {
                 return;
             };
             if !fresh.is_empty() {
-                call!(RedisModule_ModuleTypeSetValue(
-                    self.handle,
-                    self.registration.lock_type.get(),
-                    Box::into_raw(Box::new(fresh)).cast()
-                ));
+                call!(RedisModule_ModuleTypeSetValue(self.handle, self.registration.lock_type.get(), new_value(fresh)));
             }
             call!(RedisModule_SetAbsExpire(self.handle, deadline));
         }

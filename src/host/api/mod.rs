@@ -4,17 +4,18 @@
 
 mod blocked;
 mod context;
+mod inspect;
 mod key;
 mod nested;
 mod reply;
 mod string;
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use blocked::unblock;
-pub use context::{Context, Flags, now_us, steady_us, writes_are_paused};
-pub use key::{OpenKey, Registration};
+pub use context::{Context, Flags, call_soon, now_us, steady_us, writes_are_paused};
+pub use key::{OpenKey, Registration, any_value_exists, free_value, new_value};
 pub use redis_module::raw;
 pub use string::{OwnedStr, Str};
 
@@ -35,10 +36,16 @@ pub fn c_string(text: impl Into<Vec<u8>>) -> CString {
 }
 
 pub fn log_warning(message: &str) {
+    log(c"warning", message);
+}
+
+pub fn log_notice(message: &str) {
+    log(c"notice", message);
+}
+
+fn log(level: &CStr, message: &str) {
     // SAFETY: a null context is allowed, and the message is an argument, not the format.
-    unsafe {
-        call!(RedisModule_Log(std::ptr::null_mut(), c"warning".as_ptr(), c"%s".as_ptr(), c_string(message).as_ptr()))
-    }
+    unsafe { call!(RedisModule_Log(std::ptr::null_mut(), level.as_ptr(), c"%s".as_ptr(), c_string(message).as_ptr())) }
 }
 
 /// Wraps each entry from the server, which a panic would otherwise abort.

@@ -5,6 +5,9 @@
 use lock_core::lock::{Holds, format};
 
 libfuzzer_sys::fuzz_target!(|payload: &[u8]| {
+    if let Ok(Some(left_ms)) = format::decode_grace(payload) {
+        assert!(left_ms >= 0 && format::encode_grace(left_ms) == payload);
+    }
     let Ok(records) = format::decode_changes(payload) else { return };
     let mut holds = Holds::default();
     records.into_iter().for_each(|record| record.apply(&mut holds));

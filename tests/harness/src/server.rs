@@ -104,8 +104,24 @@ impl Server {
                 self.replication_info().get::<String>("master_link_status").is_some_and(|status| status == "up");
             is_up && primary.replication_info().values().any(|value| text(value).contains(&follows))
         });
+        wait_until("the primary counts its replicas", || primary.counts_its_replicas());
         let goal = offset(primary, "master_repl_offset");
         wait_until("the replica catches up", || offset(self, "slave_repl_offset") >= goal);
+    }
+
+    /// Also true of a server that would count none: one without the module, a replica, or one with confirmation off.
+    fn counts_its_replicas(&self) -> bool {
+        let Ok(mut conn) = Conn::open(&self.url()) else { return false };
+        let Ok(info) = redis::cmd("INFO").arg("everything").query::<InfoDict>(&mut conn.0) else { return false };
+        let Some(counted) = info.get::<usize>("lock_replicas_counted") else { return true };
+        let timeout =
+            redis::cmd("CONFIG").arg("GET").arg("lock.replica-timeout-ms").query::<(String, u64)>(&mut conn.0);
+        let is_off =
+            timeout.is_ok_and(|(_, ms)| ms == 0) || info.get::<String>("role").is_some_and(|role| role != "master");
+        let is_online =
+            |value: &&redis::Value| text(value).contains(",state=online") && !text(value).contains(",port=0,");
+        is_off
+            || counted - info.get::<usize>("lock_replicas_late").unwrap_or(0) >= info.values().filter(is_online).count()
     }
 
     /// On a new connection each time, because Sentinel cuts them all when it changes a server's role.

@@ -3,8 +3,8 @@
 use crate::node::{KeyIndex, Node};
 use lock_core::command::parse::{self, Sender};
 use lock_core::command::{Error, reply, table};
-use lock_core::engine::Failure;
-use lock_core::lock::{Acquired, Connection};
+use lock_core::engine::{Failure, Outcome};
+use lock_core::lock::Connection;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {
@@ -44,16 +44,19 @@ fn dispatch(node: &Node, caller: Caller, key: KeyIndex, line: &str) -> Result<Re
     let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
     let mut args = rest.split_ascii_whitespace().map(str::as_bytes);
     let (engine, name, settings) = (&node.engine, node.name(key), &node.settings);
+    let reply_of = |outcome| match outcome {
+        Outcome::Number(number) => Reply::Number(number),
+        Outcome::Nil => Reply::Nil,
+        Outcome::Later => Reply::Blocked(node.last_handle.get()),
+    };
     Ok(match verb {
         "ACQUIRE" => match engine.acquire(node, name, &parse::acquire(args, settings, &caller)?) {
-            Ok(Acquired::Granted(fence)) => Reply::Number(fence.0),
-            Ok(Acquired::Busy) => Reply::Nil,
-            Ok(Acquired::Blocked(..)) => Reply::Blocked(node.last_handle.get()),
+            Ok(outcome) => reply_of(outcome),
             Err(Failure::Refused(refusal)) => return Err(refusal.into()),
             Err(Failure::Deadlock(deadlock)) => return Err(Error::deadlock(name.key, &deadlock)),
         },
         "RELEASE" => Reply::Number(engine.release(node, name, &parse::release(args, settings)?)?.into()),
-        "RENEW" => Reply::Number(engine.renew(node, name, &parse::renew(args, settings, &caller)?)?),
+        "RENEW" => reply_of(engine.renew(node, name, &parse::renew(args, settings, &caller)?)?),
         "CANCEL" => Reply::Number(engine.cancel(node, name, parse::token(&mut args)?)?.into()),
         "HELD" => Reply::Number(engine.held(node, name, parse::token(&mut args)?)?.into()),
         "DOWNGRADE" => {

@@ -4,8 +4,10 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
 use lock_core::command::settings::Settings;
-use lock_core::engine::{Content, Engine, Event, Handle, Key, Server, SlotState};
-use lock_core::lock::{Answer, Holds, Millis, Name, Token};
+use lock_core::engine::{
+    ClusterView, Content, Engine, Event, GuardFile, Handle, Key, Links, Replication, Server, SlotState,
+};
+use lock_core::lock::{Answer, Connection, Holds, Millis, Name, Token};
 
 /// A key of some database, by its position in `Node::keys`.
 pub type KeyIndex = usize;
@@ -112,7 +114,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(clock: &Rc<Clock>, dbs: usize, keys_per_db: usize, settings: Settings) -> Self {
-        Self {
+        let node = Self {
             engine: Engine::new(settings.limits(), clock.steady_us.get()),
             clock: clock.clone(),
             keys: vec![RefCell::default(); dbs * keys_per_db],
@@ -129,7 +131,9 @@ impl Node {
             watches_connections: Cell::default(),
             last_handle: Cell::default(),
             happenings: RefCell::default(),
-        }
+        };
+        node.engine.start(&node, None, true);
+        node
     }
 
     pub fn keys_per_db(&self) -> usize {
@@ -318,6 +322,14 @@ impl Server for Node {
         self.open(name, true)
     }
 
+    fn waiting_connection(&self) -> Option<Connection> {
+        None
+    }
+
+    fn inform(&self, _: &str) {}
+
+    fn warn(&self, _: &str) {}
+
     fn block(&self) -> Handle {
         self.last_handle.set(self.last_handle.get() + 1);
         Handle(self.last_handle.get())
@@ -349,5 +361,53 @@ impl Server for Node {
         assert!(self.may_publish(), "a message lands inside EXEC's reply");
         assert!(channel.starts_with(b"__lock__:"), "a message goes to a channel that is not ours");
         self.note(Happening::Published(Token::new(message)));
+    }
+}
+
+/// The replica here is never behind, so the engine is not told of it.
+impl Replication for Node {
+    fn links(&self) -> Links {
+        Links::default()
+    }
+
+    fn request_acks(&self) {}
+
+    fn tell_replicas(&self, _: &[u8]) {}
+
+    fn watch_event_loop(&self, _: bool) {}
+
+    fn sentinel_subscribers(&self) -> usize {
+        0
+    }
+
+    fn talking_sentinels(&self) -> usize {
+        0
+    }
+
+    fn cluster_view(&self) -> Option<ClusterView> {
+        None
+    }
+}
+
+/// This server syncs every write, so it needs no file.
+impl GuardFile for Node {
+    fn read_at(&self, _: u64, _: &mut [u8]) -> bool {
+        unreachable!("there is no file")
+    }
+
+    fn write_at(&self, _: u64, _: &[u8]) -> bool {
+        unreachable!("there is no file")
+    }
+
+    fn truncate(&self, _: u64) {
+        unreachable!("there is no file")
+    }
+
+    fn start_sync(&self, _: &[u8]) {
+        unreachable!("there is no file")
+    }
+
+    fn sync_now(&self, _: &[u8]) -> bool {
+        unreachable!("there is no file")
     }
 }

@@ -159,7 +159,7 @@ impl<'a> World<'a> {
     fn passed_on(&mut self, key: KeyIndex, command: &Command, at: Millis) {
         assert!(
             matches!(command.verb, Verb::Release { min_hold_ms: None, .. }),
-            "the first release could not replay this"
+            "replaying this would lose its MINHOLD"
         );
         self.replay(key, |replica| replica.engine.replay_release(replica, replica.name(key), command.token.as_bytes()));
         self.dropped(key, &Token::new(command.token.as_bytes()), Some(command), at);
@@ -245,7 +245,7 @@ impl<'a> World<'a> {
                 lock.ledger.tie(fence, call.connection, call.tie, at);
                 self.coverage.count("blocked calls granted");
             }
-            Answer::TimedOut | Answer::Refused(Refusal::Grace) => {
+            Answer::TimedOut | Answer::Refused(Refusal::GrantsStopped) => {
                 assert!(call.timeout.is_some_and(|(early, _)| early < at), "{call:?} times out early");
                 if let Some((waiter, keep_ms)) =
                     lock.waiters.get(call.token.as_bytes()).zip(call.ask.keep_ms).filter(|_| answer == Answer::TimedOut)

@@ -46,6 +46,7 @@ impl HoldingLists {
         }
     }
 
+    #[cfg(feature = "peek")]
     pub fn is_empty(&self) -> bool {
         self.lists.is_empty()
     }

@@ -1,0 +1,203 @@
+//! From a lease that a step has made to its reply: at once if that is safe, and otherwise when it has become so.
+
+use super::calls::{Call, Ended, ReplicaWait, Undo};
+use crate::engine::commands::Outcome;
+use crate::engine::commit::Cause;
+use crate::engine::restart::horizon_for;
+use crate::engine::server::{Handle, Server};
+use crate::engine::state::{Engine, State};
+use crate::lock::{Answer, Change, Connection, Effects, Ending, Hold, Lease, Millis, Name, Recipient, Refusal};
+
+/// A call waits this long for replicas, or to the end of its BLOCK if that is later.
+const CONFIRM_MS: Millis = 1000;
+
+/// A call that is blocked, and when its BLOCK ends.
+struct Blocked {
+    handle: Handle,
+    connection: Connection,
+    until: Millis,
+}
+
+impl Engine {
+    /// After each step: sees to the blocked calls that it granted, and to the waiting replies that it affects.
+    #[inline(always)]
+    pub(in crate::engine) fn report_to_waiters(
+        &self,
+        server: &impl Server,
+        state: &mut State,
+        (name, cause): (Name, Cause),
+        now: Millis,
+    ) {
+        state.stepped_at = now;
+        if self.confirmation.is_needed(None) {
+            self.note_deadlines(&state.effects);
+        }
+        if !state.effects.answers.is_empty() {
+            self.report_handovers(server, state, name, now);
+        }
+        if !self.confirmation.calls.borrow().is_empty() {
+            self.update_waiting_replies(server, &state.effects, cause);
+        }
+    }
+
+    /// Straight after the step in which the running command succeeded. `block_ms` is its BLOCK.
+    #[inline(always)]
+    pub(in crate::engine) fn report_to_caller(
+        &self,
+        server: &impl Server,
+        name: Name,
+        answer: Answer,
+        block_ms: Option<Millis>,
+    ) -> Result<Outcome, Refusal> {
+        let state = self.state()?;
+        let (effects, now) = (&state.effects, state.stepped_at);
+        // Every successful ACQUIRE and RENEW leaves a lease, and a reply without one could not be made safe.
+        let lease =
+            effects.leases.iter().rfind(|lease| lease.recipient == Recipient::Caller).ok_or(Refusal::Unconfirmed)?;
+        let hold = effects.changes[lease.change].hold();
+        let number = if let Answer::Renewed(left_ms) = answer { left_ms } else { hold.fence.0 };
+        if self.may_report(server, lease, hold, now) {
+            return Ok(Outcome::Number(number));
+        }
+        let Some(connection) = server.waiting_connection() else {
+            return Ok(Outcome::Number(self.report_without_waiting(server, lease, hold, now).unwrap_or(number)));
+        };
+        let until = block_ms.map_or(now, |block_ms| if block_ms == 0 { Millis::MAX } else { now + block_ms });
+        self.defer(server, Blocked { handle: server.block(), connection, until }, (name, lease, hold), answer, now);
+        Ok(Outcome::Later)
+    }
+
+    /// Answers the calls whose wait is over, one way or the other.
+    pub(in crate::engine) fn answer_calls(&self, server: &impl Server) {
+        let mut calls = self.confirmation.calls.borrow_mut();
+        if calls.is_empty() && calls.due_at().is_none() {
+            return;
+        }
+        let (replicas, horizon) = (self.confirmation.replicas.borrow(), self.guard.synced_horizon());
+        calls.answer(&replicas, horizon, server.now(), |handle, answer| server.unblock(handle, answer));
+        if calls.next_undo().is_some() {
+            self.timer.tick_soon(server);
+        }
+    }
+
+    pub(in crate::engine) fn answer_due_calls(&self, server: &impl Server, now: Millis) {
+        if self.confirmation.next_answer_at().is_some_and(|at| at <= now) {
+            self.answer_calls(server);
+        }
+    }
+
+    /// Whether the lease can be reported at once. If so, the caller does report it.
+    #[inline(always)]
+    fn may_report(&self, server: &impl Server, lease: &Lease, hold: &Hold, now: Millis) -> bool {
+        if self.must_check_protection.get() {
+            self.warn_if_unprotected(server);
+        }
+        if self.confirmation.is_needed(lease.replicas) || horizon_for(hold.deadline, now) > self.guard.synced_horizon()
+        {
+            return false;
+        }
+        let mut calls = self.confirmation.calls.borrow_mut();
+        if !calls.is_empty() {
+            calls.note_success(hold.fence);
+        }
+        true
+    }
+
+    /// For MULTI and scripts. Returns the lease that replicas have confirmed, if they have to.
+    #[cold]
+    fn report_without_waiting(&self, server: &impl Server, lease: &Lease, hold: &Hold, now: Millis) -> Option<Millis> {
+        if horizon_for(hold.deadline, now) > self.guard.synced_horizon() {
+            self.guard.sync_now(server);
+        }
+        let confirmation = &self.confirmation;
+        confirmation.calls.borrow_mut().note_success(hold.fence);
+        let counts_enough = usize::from(lease.replicas.unwrap_or(0)) <= confirmation.replicas.borrow().counted();
+        let confirmed = confirmation.deadlines.borrow().confirmed(hold.fence).filter(|_| counts_enough);
+        confirmation.is_needed(lease.replicas).then(|| confirmed.map_or(0, |deadline| (deadline - now).max(0)))
+    }
+
+    #[inline(never)]
+    fn report_handovers(
+        &self,
+        server: &impl Server,
+        State { blocked, effects, .. }: &mut State,
+        name: Name,
+        now: Millis,
+    ) {
+        for lease in &effects.leases {
+            let Recipient::Blocked { connection, timeout_at } = lease.recipient else { continue };
+            let Some(handle) = blocked.take(connection) else { continue };
+            let hold = effects.changes[lease.change].hold();
+            let answer = Answer::Granted(hold.fence);
+            if self.may_report(server, lease, hold, now) {
+                server.unblock(handle, answer);
+            } else {
+                let until = timeout_at.unwrap_or(Millis::MAX);
+                self.defer(server, Blocked { handle, connection, until }, (name, lease, hold), answer, now);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn defer(
+        &self,
+        server: &impl Server,
+        Blocked { handle, connection, until }: Blocked,
+        (name, lease, hold): (Name, &Lease, &Hold),
+        answer: Answer,
+        now: Millis,
+    ) {
+        let confirmation = &self.confirmation;
+        let replicas = confirmation.is_needed(lease.replicas).then(|| ReplicaWait {
+            at_least: lease.replicas.unwrap_or(0).into(),
+            // One more, because `now` is rounded down.
+            give_up_at: until.max(now + CONFIRM_MS + 1),
+            offset: None,
+        });
+        if replicas.is_some() && !confirmation.watches_event_loop.replace(true) {
+            server.watch_event_loop(true);
+        }
+        let undo = Undo { lock: name.into(), token: hold.token.clone(), fence: hold.fence, levels: lease.added_levels };
+        let (deadline, horizon) = (hold.deadline, horizon_for(hold.deadline, now));
+        let mut calls = confirmation.calls.borrow_mut();
+        let was_due_at = calls.due_at();
+        calls.add(Call { handle, connection, answer, undo, deadline, horizon, replicas });
+        if let Some(at) = calls.due_at().filter(|at| Some(*at) != was_due_at) {
+            self.timer.tick_by(server, at, server.now_us());
+        }
+    }
+
+    #[inline(never)]
+    fn note_deadlines(&self, effects: &Effects) {
+        let (replicas, mut deadlines) = (self.confirmation.replicas.borrow(), self.confirmation.deadlines.borrow_mut());
+        for lease in &effects.leases {
+            let hold = effects.changes[lease.change].hold();
+            deadlines.note(&replicas, hold.fence, lease.earlier_deadline, hold.deadline);
+        }
+        for change in &effects.changes {
+            if let Change::Ended(hold, _) = change {
+                deadlines.remove(hold.fence);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn update_waiting_replies(&self, server: &impl Server, effects: &Effects, cause: Cause) {
+        let mut calls = self.confirmation.calls.borrow_mut();
+        let has_lease = effects.leases.iter().any(|lease| lease.recipient == Recipient::Caller);
+        for change in &effects.changes {
+            let is_callers = cause.caller() == Some(change.hold().token.bytes());
+            match change {
+                // A RELEASE of one level, or a DOWNGRADE, whose reply does not wait.
+                Change::Updated(hold) if is_callers && !has_lease => calls.note_success(hold.fence),
+                Change::Ended(hold, ending) => {
+                    let is_asked = is_callers && *ending == Ending::Released;
+                    if calls.note_end(hold.fence, if is_asked { Ended::OnRequest } else { Ended::Otherwise }) {
+                        self.timer.tick_soon(server);
+                    }
+                }
+                Change::Began { .. } | Change::Updated(_) => {}
+            }
+        }
+    }
+}
