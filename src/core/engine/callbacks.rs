@@ -151,8 +151,13 @@ impl Engine {
 
     /// Comes about ten times a second, by the steady clock. It mends the timer after a step of the wall clock.
     pub fn heartbeat(&self, server: &impl Server) {
+        // At once, because a timer would fire only after the first clients had been served.
+        let restores = self.guard.is_restoring() && server.is_primary();
+        if restores {
+            self.tick(server);
+        }
         let Ok(state) = self.state.try_borrow() else { return };
-        let has_replicated = self.guard.heartbeat(server);
+        let has_replicated = self.guard.heartbeat(server) || restores;
         self.check_replicas(server, !has_replicated);
         let now_us = server.now_us();
         if self.timer.has_stepped_back(server, now_us) {

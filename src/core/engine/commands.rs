@@ -26,6 +26,7 @@ impl Engine {
             return Err(Refusal::CannotWait.into());
         }
         require_timer_for(server, name, request.terms.tie)?;
+        self.guard.prepare_for(server, request.terms.ttl_ms);
         let (acquired, id) = match request.holding.is_empty() {
             true => self.change(server, (name, Cause::Command(request.token)), |lock| lock.acquire(request))?,
             false => self.acquire_holding(server, name, request)?,

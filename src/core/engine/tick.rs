@@ -39,7 +39,11 @@ impl Engine {
         }
         self.deliver(server, &mut state);
         let mut gate = Gate { is_shut: server.writes_are_paused(), must_ask: true };
-        let end_us = tick.end_us(state.registry.oldest_task_at().filter(|_| !gate.is_shut));
+        let end_us = match self.guard.is_restoring() && server.is_primary() {
+            // No lock is served until this is done.
+            true => tick.latest_end_us(),
+            false => tick.end_us(state.registry.oldest_task_at().filter(|_| !gate.is_shut)),
+        };
         while self.take_turns(server, &mut state, &mut gate) && server.steady_us() < end_us {}
 
         self.inbox.announce_expired(server);

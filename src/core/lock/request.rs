@@ -105,7 +105,7 @@ pub enum Refusal {
         "ERR replicas must confirm this lock, and MULTI and scripts cannot wait for them: send LOCK.ACQUIRE by itself, or add REPLICAS 0 to take it unconfirmed"
     )]
     CannotWait,
-    #[error("TRYAGAIN the lock's id has moved, is moving or is not being served")]
+    #[error("TRYAGAIN the lock's slot has moved, is moving or is not being served")]
     SlotUnavailable,
     #[error("READONLY this server is a replica, and only a primary changes locks")]
     NotPrimary,

@@ -20,6 +20,8 @@ const LONG_LEASE_MS: Millis = 60_000;
 /// The horizon is moved this far past what is needed, each time that its lead has shrunk to the least.
 const LEAD_MS: Millis = 4500;
 const LEAST_LEAD_MS: Millis = 3500;
+/// A lease this short could end while its reply waits for the disk.
+const BRIEF_LEASE_MS: Millis = 500;
 
 /// The horizon that has to be synced before a lease with this deadline is reported.
 #[inline(always)]
@@ -91,6 +93,15 @@ impl RestartGuard {
 
     pub fn has_deferred_work(&self) -> bool {
         self.summary.get().has_deferred_work
+    }
+
+    /// Comes before an ACQUIRE. A brief lease waits for the disk before it begins, and the whole server with it. That
+    /// happens only after an idle time, since each such call keeps the horizon ahead.
+    #[inline(always)]
+    pub fn prepare_for(&self, server: &impl Server, ttl_ms: Millis) {
+        if ttl_ms <= BRIEF_LEASE_MS && server.is_primary() {
+            self.cover_before_grant(server, server.now() + ttl_ms);
+        }
     }
 
     /// Takes in what a step has done, before anyone is told.
@@ -240,6 +251,21 @@ impl RestartGuard {
         if hold.deadline > horizon_for(self.summary.get().idle_until, now) {
             self.protect(server, name, hold, now);
         }
+    }
+
+    #[inline(never)]
+    fn cover_before_grant(&self, server: &impl Server, deadline: Millis) {
+        if deadline <= self.summary.get().idle_until {
+            return;
+        }
+        self.update(|inner| {
+            if inner.is_on() && deadline > inner.storage.synced_horizon() {
+                inner.storage.header.horizon = inner.storage.header.horizon.max(deadline + LEAD_MS);
+                inner.storage.sync_now(server);
+            } else if inner.is_on() {
+                inner.cover(server, deadline);
+            }
+        });
     }
 
     #[inline(never)]
