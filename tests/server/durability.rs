@@ -80,8 +80,8 @@ fn the_shipped_configuration_keeps_a_hand_over_through_a_power_cut() {
 }
 
 #[test]
-fn everysec_alone_gives_two_holders_after_a_crash() {
-    let mut server = on_a_slow_disk("appendfsync everysec", "60000");
+fn everysec_without_the_restart_guard_gives_two_holders_after_a_crash() {
+    let mut server = on_a_slow_disk("appendfsync everysec\nlock.restart-guard no", "60000");
     let mut c = server.conn();
     let _other = keep_the_disk_busy(&server);
     c.int("LOCK.ACQUIRE k a 600000");
@@ -92,7 +92,7 @@ fn everysec_alone_gives_two_holders_after_a_crash() {
 
 #[test]
 fn everysec_with_a_grace_period_lets_a_forgotten_lease_run_out() {
-    let mut server = on_a_slow_disk("appendfsync everysec\nlock.grace-ms 2000", "60000");
+    let mut server = on_a_slow_disk("appendfsync everysec\nlock.restart-guard no\nlock.grace-ms 2000", "60000");
     let mut c = server.conn();
     c.int("LOCK.ACQUIRE after-the-first-period a 1 BLOCK 0");
     let _other = keep_the_disk_busy(&server);

@@ -34,11 +34,11 @@ fn from_dumps(format: u8) -> Server {
     server
 }
 
-/// Plays the primary of a new replica: an empty RDB, and then the AOF as the stream. Returns the replica, promoted.
-fn from_stream(format: u8) -> Server {
+/// Plays the primary of a new replica: an empty RDB, and then the file as the stream. Returns the replica, promoted.
+fn from_stream(format: u8, file: &str) -> Server {
     let ((server, mut c), primary) = (start(), TcpListener::bind("127.0.0.1:0").unwrap());
     c.ok("SAVE");
-    let (empty, stream) = (fs::read(server.dir().join("dump.rdb")).unwrap(), read(format, "appendonly.aof"));
+    let (empty, stream) = (fs::read(server.dir().join("dump.rdb")).unwrap(), read(format, file));
     c.ok(&format!("REPLICAOF 127.0.0.1 {}", primary.local_addr().unwrap().port()));
     let (mut link, mut parser) = (primary.accept().unwrap().0, redis::Parser::new());
     link.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -117,7 +117,13 @@ fn dumps_are_restored() {
 
 #[test]
 fn a_replica_applies_the_stream() {
-    every_format(from_stream);
+    every_format(|format| from_stream(format, "appendonly.aof"));
+}
+
+#[test]
+fn a_replica_inherits_the_grace_period_in_the_stream() {
+    let server = from_stream(3, "stream.bin");
+    assert!((30_000..60_000).contains(&server.conn().info_int("lock_grants_stopped_ms")));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lock_harness::{Proxy, module_path};
+use lock_harness::module_path;
 
 use crate::support::*;
 
@@ -69,35 +69,6 @@ fn lua_keeps_a_fence_whole_only_in_the_ways_that_the_manual_names() {
     let fence = info(&mut c, "k").holders[0].fence.to_string();
     assert_eq!(forms.iter().map(|form| *form == fence).collect::<Vec<_>>(), [true, true, false, false, false]);
     c.expect(&format!("EVAL return(redis.call('LOCK.RELEASE',KEYS[1],'a','FENCE',ARGV[1])) 1 k {fence}"), "0");
-}
-
-#[test]
-fn a_forced_failover_gives_two_holders() {
-    let (primary, mut c) = start();
-    let link = Proxy::to(primary.port);
-    let replica = Server::with(&format!("replicaof 127.0.0.1 {}", link.port));
-    replica.catch_up_with(&primary);
-    link.black_hole(true);
-    c.int("LOCK.ACQUIRE k a 600000");
-    c.ok(&format!("FAILOVER TO 127.0.0.1 {} FORCE TIMEOUT 50", replica.port));
-    let mut promoted = replica.conn();
-    promoted.wait_for_info("role", "master");
-    promoted.int("LOCK.ACQUIRE k b 600000");
-}
-
-#[test]
-fn a_forced_cluster_failover_gives_two_holders() {
-    for option in ["FORCE", "TAKEOVER"] {
-        let cluster = Cluster::start(2, true, "");
-        let primary = cluster.owner("b");
-        let (mut old, mut new) = (cluster.nodes[primary].conn(), cluster.nodes[cluster.replica_of(primary)].conn());
-        // Keeps the replica from connecting again.
-        new.ok("CONFIG SET masterauth wrong");
-        old.expect("CLIENT KILL TYPE replica", "1");
-        old.int("LOCK.ACQUIRE b a 600000");
-        new.ok(&format!("CLUSTER FAILOVER {option}"));
-        wait_until("the replica grants", || matches!(new.value("LOCK.ACQUIRE b other 600000"), Value::Int(_)));
-    }
 }
 
 #[test]

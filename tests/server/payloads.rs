@@ -64,13 +64,13 @@ fn a_newer_dump_is_refused_by_name() {
 #[test]
 fn a_newer_or_cut_change_in_an_aof_is_refused_by_name() {
     let apply = |change: &[u8]| redis::cmd("LOCK.APPLY").arg("k\n").arg(change).get_packed_command();
-    let aof = [apply(b"\x03new"), apply(b"\x01\x01cut")].concat();
+    let aof = [apply(b"\x04new"), apply(b"\x01\x01cut")].concat();
     let mut server =
         Server::with_files("appendonly yes", |dir| std::fs::write(dir.join("appendonly.aof"), aof).unwrap());
     server.conn().expect("DBSIZE", "0");
     let log = server.take_log();
     assert!(
-        log.contains(r"'k\n' was not applied: lock data has format version 3") && log.contains("cut short"),
+        log.contains(r"'k\n' was not applied: lock data has format version 4") && log.contains("cut short"),
         "{log}"
     );
 }

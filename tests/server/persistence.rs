@@ -21,6 +21,8 @@ fn survives_a_crash(config: &str, save: fn(&mut Conn)) {
     let mut c = server.conn();
     assert_eq!(snapshot(&mut c), before);
     c.expect(&format!("LOCK.RELEASE deep a FENCE {fence}"), "2");
+    // Ends the grace period that follows a crash with an RDB.
+    c.ok("CONFIG SET lock.restart-guard no");
     c.expect("LOCK.ACQUIRE permits d 1000 SHARED", "nil");
 }
 

@@ -47,7 +47,7 @@ fn a_hand_over_after_a_forced_unlock_reaches_the_replica() {
 
 #[test]
 fn wait_never_vouches_for_a_grant_that_no_replica_has() {
-    let (primary, mut c) = start();
+    let (primary, mut c) = with("lock.replica-timeout-ms 0");
     let replica = primary.replica("");
     c.int("LOCK.ACQUIRE handed a 60000");
     let mut connections = [primary.conn(), primary.conn(), primary.blocked("LOCK.ACQUIRE handed b 60000 BLOCK 0")];
@@ -126,7 +126,7 @@ fn the_failover_command_grants_nothing_on_the_old_primary() {
     let replica = primary.replica("");
     c.int("LOCK.ACQUIRE kept a 600000");
     replica.process.freeze();
-    c.int("LOCK.ACQUIRE k a 1000");
+    c.int("LOCK.ACQUIRE k a 1000 REPLICAS 0");
     let mut waiter = primary.blocked("LOCK.ACQUIRE k b 60000 BLOCK 0");
     c.ok("FAILOVER");
     c.eventually("LOCK.HELD k a", "0");
@@ -141,7 +141,7 @@ fn the_failover_command_grants_nothing_on_the_old_primary() {
 
 #[test]
 fn a_primary_without_its_required_replica_neither_hands_over_nor_renews() {
-    let (primary, mut c) = with("min-replicas-to-write 1");
+    let (primary, mut c) = with("min-replicas-to-write 1\nlock.replica-timeout-ms 0");
     let replica = primary.replica("");
     wait_until("the replica counts", || matches!(c.value("LOCK.ACQUIRE k a 1000 AUTORENEW"), Value::Int(_)));
     let mut waiter = primary.blocked("LOCK.ACQUIRE k b 60000 BLOCK 0");

@@ -1,4 +1,4 @@
-pub use lock_harness::{Cluster, Conn, Server, text, wait_until};
+pub use lock_harness::{Cluster, Conn, Direction, Proxy, Server, text, wait_until};
 pub use redis::Value;
 
 pub fn start() -> (Server, Conn) {
@@ -122,4 +122,20 @@ pub fn take_assorted_locks(server: &Server) {
     conn.pipeline((0..600).map(|reader| format!("LOCK.ACQUIRE readers r{reader} 600000 SHARED")));
     conn.int("LOCK.ACQUIRE handed a 20");
     conn.int("LOCK.ACQUIRE handed b 600000 BLOCK 0");
+}
+
+/// A primary, its replica, and the proxy that the replica's link goes through.
+pub fn pair_with_proxy(config: &str) -> (Server, Server, Proxy) {
+    let primary = Server::with(config);
+    let link = Proxy::to(primary.port);
+    let replica = Server::with(&format!("replicaof 127.0.0.1 {}\n{config}", link.port));
+    replica.catch_up_with(&primary);
+    (primary, replica, link)
+}
+
+/// Ends the server as SHUTDOWN does, and starts it again.
+pub fn shut_down_and_restart(server: &mut Server, how: &str) {
+    server.conn().send(&format!("SHUTDOWN {how}"));
+    wait_until("the server has exited", || server.process.has_exited());
+    server.restart();
 }
