@@ -190,7 +190,7 @@ endif
 package: portable ## Write a tarball for other machines into target/dist
 	rm -rf "target/dist/$(PACKAGE)"
 	mkdir -p "target/dist/$(PACKAGE)"
-	cp -R $(PACKAGED) redis.conf README.md docs "target/dist/$(PACKAGE)/"
+	cp -R $(PACKAGED) redis.conf README.md CHANGELOG.md docs "target/dist/$(PACKAGE)/"
 	tar -C target/dist --exclude __pycache__ -czf "target/dist/$(PACKAGE).tar.gz" "$(PACKAGE)"
 	rm -r "target/dist/$(PACKAGE)"
 	cd target/dist && sha256sum "$(PACKAGE).tar.gz" >"$(PACKAGE).tar.gz.sha256"
@@ -201,4 +201,4 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(MODULE)),$(wildcard $(CLI))),,all)
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module"
 	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/"
 	install -m 755 "$(CLI)" "$(DESTDIR)$(PREFIX)/bin/"
-	cp -R redis.conf README.md docs "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module/"
+	cp -R redis.conf README.md CHANGELOG.md docs "$(DESTDIR)$(PREFIX)/share/doc/redis-lock-module/"

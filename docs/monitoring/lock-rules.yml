@@ -12,6 +12,22 @@ groups:
           sum without (key, filename) (label_replace(
             rate(redis_script_values{key=~"lock_hold_ms_le_.+"}[5m]), "le", "$1", "key", ".+_le_(.+)"))
 
+      - alert: RedisLockGrantsStopped
+        expr: redis_script_values{key="lock_grants_stopped"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The server grants no lock. INFO lock has the cause, in lock_grants_stopped_by.
+
+      - alert: RedisLockUnprotected
+        expr: redis_script_values{key="lock_restart_guard_failing"} > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The restart guard's file cannot be written, so a crash could give a lock a second holder.
+
       - alert: RedisLockStuck
         expr: redis_script_values{key="lock_longest_wait_ms"} > 60000
         for: 2m

@@ -98,6 +98,7 @@ fn the_exporter_has_every_field_and_the_longest_queue_of_any_database() {
     }
     let (scrape, info) = (exporter.scrape(), conn.run("INFO lock"));
     let fields: Vec<_> = info.lines().filter_map(|line| line.split_once(':')).collect();
+    let fields: Vec<_> = fields.into_iter().filter(|(name, _)| *name != "lock_grants_stopped_by").collect();
     assert_eq!(scrape.len(), fields.len() + 3);
     fields.iter().for_each(|(name, number)| assert_eq!(value(&scrape, name).to_string(), *number, "{name}"));
     assert_eq!([value(&scrape, "lock_waiters"), value(&scrape, "lock_longest_queue")], [6.0, 3.0]);
@@ -160,10 +161,25 @@ fn each_kind_of_trouble_raises_its_own_alert() {
     conn.pipeline((0..101).map(|n| format!("LOCK.ACQUIRE k w{n} 1000 KEEPPLACE 60000")));
     wait_for_waiters(&mut conn, "k", 101);
     raises(&["Hot"]);
+    conn.ok("CONFIG SET lock.grace-ms 600000");
+    raises(&["GrantsStopped", "Hot"]);
+    conn.ok("CONFIG SET lock.grace-ms 0");
+    raises(&["Hot"]);
 
     // Rather than wait a minute.
     last.iter_mut().filter(|(name, _)| name.contains("lock_longest_wait_ms")).for_each(|(_, ms)| *ms += 60_000.0);
     expect_alerts(&last, &last, &["Hot", "Stuck"]);
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn a_directory_that_cannot_be_written_raises_an_alert() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::with(&format!("dir \"{}\"\nlogfile \"\"", dir.path().display()));
+    dir.close().unwrap();
+    server.conn().int("LOCK.ACQUIRE k a 30000");
+    let scrape = Exporter::of(&server, "").scrape();
+    expect_alerts(&scrape, &scrape, &["Unprotected"]);
 }
 
 #[test]

@@ -21,7 +21,8 @@ const LEAVE: &str = "
     redis.call('PUBLISH', KEYS[1], 'free')
     return 1";
 
-pub const LEASE_MS: &str = "600000";
+/// For holds that must last through a measurement. It is the longest lease that the restart guard does not record.
+pub const LEASE_MS: &str = "60000";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

@@ -7,12 +7,14 @@ mod contender;
 mod crowds;
 mod instructions;
 mod libraries;
+mod long_leases;
 mod mazes;
 mod memory;
 mod modules;
 mod population;
 mod publish;
 mod ratios;
+mod replicas;
 mod results;
 mod scale;
 mod searches;
@@ -38,6 +40,8 @@ enum Part {
     Instructions,
     Uncontended,
     Contended,
+    Replicas,
+    LongLeases,
     Libraries,
     Waiters,
     #[value(alias = "expiry")]
@@ -100,6 +104,8 @@ fn main() -> std::io::Result<()> {
             Part::Instructions => instructions::run(effort, &modules, profiles.as_deref(), &mut results),
             Part::Uncontended => uncontended::run(effort, &mut results),
             Part::Contended => contended::run(effort, &mut results),
+            Part::Replicas => replicas::run(effort, &mut results),
+            Part::LongLeases => long_leases::run(effort, &modules, &mut results),
             Part::Libraries => libraries::run(effort, &mut results),
             Part::Waiters => waiters::run(effort, &mut results),
             Part::Timers => timers::run(effort, &modules, &mut results),

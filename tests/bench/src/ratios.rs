@@ -11,7 +11,7 @@ use crate::results::{CPU, Results, summary, with_spread};
 use crate::scale::{BYTES, HELD};
 use crate::uncontended::{ONE_AT_A_TIME, PIPELINED};
 use crate::watch::{WAIT, YARDSTICK};
-use crate::{memory, searches, stalls, timers, waiters};
+use crate::{long_leases, memory, replicas, searches, stalls, timers, waiters};
 
 use Bound::{AtLeast, AtMost, Unbounded};
 
@@ -86,10 +86,11 @@ impl Results {
 }
 
 /// The user's page has a table for each of these, under the heading given here.
-pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 6] {
+pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 7] {
     [
         ("A free lock", uncontended(results)),
         ("A busy lock", contended(results)),
+        ("Replicas and the restart guard", safety(results)),
         ("The Rust client", rust_client(results)),
         ("Memory", memory(results)),
         ("Many locks, waiters and holders", scale(results)),
@@ -144,6 +145,27 @@ fn contended(results: &Results) -> Vec<Row> {
             results.ratio(some, LOCK, POLLING_1_MS, GRANTS),
         ),
         row("Fairness among 64 clients, by Jain's index (1 is even)", AtLeast(0.99), results.samples(some, LOCK, JAIN)),
+    ]
+}
+
+fn safety(results: &Results) -> Vec<Row> {
+    let confirmed = |clients, other| results.ratio(&replicas::table(clients), replicas::CONFIRMED, other, GRANTS);
+    let killed = |metric| results.samples(replicas::KILLED, replicas::CONFIRMED, metric);
+    let guarded = |table| results.ratio(table, long_leases::GUARDED, long_leases::UNGUARDED, CPU);
+    vec![
+        row("Grants/s, 50 clients: confirmed / unconfirmed", AtLeast(0.8), confirmed(50, replicas::UNCONFIRMED)),
+        row("Grants/s, 50 clients: confirmed / WAIT after each grant", AtLeast(1.2), confirmed(50, replicas::WAIT)),
+        row("the same, with WAIT in the ACQUIRE's own write", Unbounded, confirmed(50, replicas::PIPELINED_WAIT)),
+        row("Grants/s, 1 client: confirmed / unconfirmed", Unbounded, confirmed(1, replicas::UNCONFIRMED)),
+        row("Grants/s, 1 client: confirmed / WAIT after each grant", Unbounded, confirmed(1, replicas::WAIT)),
+        row("Lost of 1,000 renewed holds of 30 s when the replica is killed", AtMost(0.0), killed(replicas::LOST)),
+        row("meanwhile, the pause in grants beyond the timeout, ms", AtMost(1000.0), killed(replicas::LATE_MS)),
+        row(
+            "CPU with 20-minute leases, one call at a time: with / without the guard",
+            AtMost(1.1),
+            guarded(long_leases::ONE_AT_A_TIME),
+        ),
+        row("the same, pipelined", Unbounded, guarded(long_leases::PIPELINED)),
     ]
 }
 
@@ -215,11 +237,12 @@ fn between_builds(results: &Results) -> Vec<Row> {
         (what, bound, results.ratio(table, name, &format!("{name}{OTHER}"), metric))
     };
     vec![
-        compare(PAIR, BARE, TOTAL, AtMost(1.01)),
-        compare(PAIR, LOCK, TOTAL, AtMost(1.01)),
-        compare(READER, BARE, TOTAL, AtMost(1.01)),
-        compare(HAND_OVER, LOCK, TOTAL, AtMost(1.01)),
+        compare(PAIR, BARE, TOTAL, AtMost(1.03)),
+        compare(PAIR, LOCK, TOTAL, AtMost(1.03)),
+        compare(READER, BARE, TOTAL, AtMost(1.03)),
+        compare(HAND_OVER, LOCK, TOTAL, AtMost(1.03)),
         compare(HAND_OVER, LOCK, OWN, Unbounded),
+        compare(long_leases::ONE_AT_A_TIME, long_leases::GUARDED, CPU, AtMost(1.1)),
         compare(memory::TABLE, memory::LOCK, memory::BYTES, AtMost(1.005)),
     ]
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lock_harness::Server;
 
 use crate::Effort;
-use crate::contender::{Commands, Kind, LEASE_MS, check_release, is_grant, key, token};
+use crate::contender::{Commands, Kind, check_release, is_grant, key, token};
 use crate::results::{CPU, Results, Waits};
 use crate::wire::{Reply, Wire};
 
@@ -25,6 +25,8 @@ pub struct Bench {
     pub server: Server,
     pub commands: Commands,
     pub wire: Wire,
+    /// That of `cycle`.
+    pub lease_ms: &'static str,
 }
 
 impl Bench {
@@ -33,7 +35,7 @@ impl Bench {
     }
 
     pub fn on(server: Server) -> Self {
-        Self { commands: Commands::prepare(&server), wire: Wire::open(server.port), server }
+        Self { commands: Commands::prepare(&server), wire: Wire::open(server.port), lease_ms: "30000", server }
     }
 
     /// Returns the server's CPU time for the work.
@@ -57,7 +59,7 @@ impl Bench {
     /// Takes these locks in one write, and frees them in another. Returns how long the taking took.
     pub fn cycle(&mut self, kind: Kind, keys: Range<usize>) -> Duration {
         let started = Instant::now();
-        let grants = self.acquire_all(kind, keys.clone(), LEASE_MS);
+        let grants = self.acquire_all(kind, keys.clone(), self.lease_ms);
         let wait = started.elapsed();
         for (number, grant) in keys.zip(&grants) {
             self.commands.release(kind, &mut self.wire.out, &key(number), &token(number), grant);
@@ -79,7 +81,9 @@ pub fn run(effort: Effort, results: &mut Results) {
     for (suffix, is_durable) in [("", false), (", with a replica and AOF", true)] {
         let mut bench = Bench::start(if is_durable { "appendonly yes\nauto-aof-rewrite-percentage 0" } else { "" });
         let _replica = is_durable.then(|| bench.server.replica(""));
-        for (table, batch, pairs) in [(PIPELINED, BATCH, 80_000), (ONE_AT_A_TIME, 1, 3000)] {
+        // A call that waits for the replica holds up the rest of its pipeline.
+        let pipelined_pairs = if is_durable { 40_000 } else { 80_000 };
+        for (table, batch, pairs) in [(PIPELINED, BATCH, pipelined_pairs), (ONE_AT_A_TIME, 1, 3000)] {
             let batches = effort.count(pairs) / batch / TURNS;
             for _ in 0..effort.rounds {
                 round(&mut bench, &format!("{table}{suffix}"), batch, batches, results);

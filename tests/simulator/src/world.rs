@@ -258,6 +258,7 @@ impl<'a> World<'a> {
                 let is_cancelled = lock.waiters.get(call.token.as_bytes()).is_some_and(|waiter| waiter.may_leave);
                 assert!(call.has_hung_up || is_cancelled, "nobody cancelled {call:?}");
             }
+            Answer::Renewed(_) => panic!("a renewal waits, with no replica and no file to wait for"),
             Answer::Refused(_) => self.coverage.count("blocked calls refused"),
         }
     }
