@@ -97,7 +97,7 @@ fn cluster_view(nodes: &str) -> Option<ClusterView> {
                 unanswered_ping_at: Some(ping_at.parse().ok()?).filter(|at| *at != 0),
                 last_pong_at: pong_at.parse().ok()?,
             });
-        } else if has("slave") && has("nofailover") {
+        } else if has("nofailover") {
             view.never_promoted.push(address.split_once('@')?.0.into());
         }
     }

@@ -222,3 +222,14 @@ fn a_call_is_confirmed_during_a_write_pause() {
     link.resume(Direction::Replies);
     call.read_int();
 }
+
+#[test]
+fn after_a_restart_a_renewal_that_cannot_wait_trusts_no_loaded_lease() {
+    let (mut primary, _replica, link, mut c) = lagging("");
+    c.int("LOCK.RENEW held a 600000 REPLICAS 0");
+    crate::guard_file::wait_for_header(&primary, |header| header.remembered.replicas == 1);
+    link.refuse_connections(true);
+    primary.restart();
+    primary.conn().eventually("LOCK.HELD held a", "1");
+    assert_eq!(in_multi(&mut primary.conn(), "LOCK.RENEW held a 600000"), "[0]");
+}

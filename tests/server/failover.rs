@@ -110,8 +110,11 @@ fn a_replica_that_a_cluster_will_not_promote_is_not_waited_for() {
     let (mut c, replica) = (cluster.nodes[primary].conn(), &cluster.nodes[cluster.replica_of(primary)]);
     replica.conn().ok("CONFIG SET cluster-replica-no-failover yes");
     wait_until("the primary knows", || c.run("CLUSTER NODES").contains("nofailover"));
-    c.pipeline([0, 15000].map(|ms| format!("CONFIG SET lock.replica-timeout-ms {ms}")));
-    let_pass(&mut c, 300);
     replica.process.freeze();
-    c.int("LOCK.ACQUIRE b a 60000");
+    // It had been counted, so it takes its lateness to have the module look at the cluster again.
+    c.int("LOCK.ACQUIRE b a 60000 BLOCK 10000");
+    replica.process.thaw();
+    replica.catch_up_with(&cluster.nodes[primary]);
+    let_pass(&mut c, 300);
+    assert_eq!(c.info_int("lock_replicas_counted"), 0);
 }

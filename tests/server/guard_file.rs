@@ -104,7 +104,8 @@ fn there_is_no_file_before_the_first_grant() {
 
 #[test]
 fn a_cut_or_damaged_file_gives_a_minute_of_grace_and_keeps_what_can_be_read() {
-    let edits: [(fn(&mut Vec<u8>), &str); 5] = [
+    type Edit = fn(&mut Vec<u8>);
+    let edits: [(Edit, &str); 5] = [
         (|bytes| bytes.clear(), "0"),
         (|bytes| bytes.truncate(3 * UNIT), "1"),
         (|bytes| bytes[9] ^= 1, "1"),

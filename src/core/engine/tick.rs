@@ -106,6 +106,7 @@ impl Engine {
             SlotState::Elsewhere => {}
             SlotState::Served => {
                 self.fences.raise(hold.fence);
+                self.confirmation.restored();
                 self.step(server, state, (id.name(), Cause::Timer), |lock| lock.restore(hold));
             }
         }

@@ -347,6 +347,7 @@ impl Real {
         self.messages.extend(effects.messages.iter().map(|message| (now, message.token.bytes()[0])));
         for (Connection(id), answer) in effects.answers {
             let seen = match answer {
+                Answer::Renewed(_) => panic!("the rules block no renewal"),
                 Answer::Granted(fence) => Seen::Number(fence.0),
                 Answer::TimedOut | Answer::Cancelled => Seen::Nil,
                 Answer::Refused(refusal) => refusal.into(),

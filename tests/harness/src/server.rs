@@ -104,9 +104,16 @@ impl Server {
                 self.replication_info().get::<String>("master_link_status").is_some_and(|status| status == "up");
             is_up && primary.replication_info().values().any(|value| text(value).contains(&follows))
         });
-        wait_until("the primary counts its replicas", || primary.counts_its_replicas());
+        wait_until("the primary counts its replicas", || self.is_never_promoted() || primary.counts_its_replicas());
         let goal = offset(primary, "master_repl_offset");
         wait_until("the replica catches up", || offset(self, "slave_repl_offset") >= goal);
+    }
+
+    fn is_never_promoted(&self) -> bool {
+        let ask = || {
+            redis::cmd("CONFIG").arg("GET").arg("cluster-replica-no-failover").query(&mut Conn::open(&self.url())?.0)
+        };
+        ask().is_ok_and(|(_, value): (String, String)| value == "yes")
     }
 
     /// Also true of a server that would count none: one without the module, a replica, or one with confirmation off.

@@ -1,4 +1,5 @@
-//! How much of each lease the replicas have, for a RENEW that cannot wait. A hold with no entry is wholly confirmed.
+//! How much of each lease the replicas have, for a RENEW that cannot wait. A hold with no entry is wholly confirmed,
+//! once the replicas have all that the server loaded or restored.
 
 use hashbrown::HashMap;
 
@@ -18,12 +19,15 @@ pub struct Deadlines {
     by_fence: HashMap<Fence, Entry>,
     /// The first unconfirmed batch and the number of entries, as of the last pruning.
     pruned: (Batch, usize),
+    /// The last batch with changes that have no entry: what the server loaded at its start, and leases that came back.
+    unnoted: Batch,
 }
 
 impl Deadlines {
     /// A step has moved the hold's deadline from `earlier`.
     pub fn note(&mut self, replicas: &Replicas, fence: Fence, earlier: Millis, deadline: Millis) {
         let change = (replicas.batch(), deadline);
+        let earlier = if self.unnoted < replicas.first_unconfirmed_batch() { earlier } else { 0 };
         let entry = self.by_fence.entry(fence).or_insert(Entry { confirmed: earlier, next: change, last: change });
         for (batch, deadline) in [entry.next, entry.last] {
             if batch < replicas.first_unconfirmed_batch() {
@@ -31,6 +35,11 @@ impl Deadlines {
             }
         }
         entry.last = change;
+    }
+
+    /// A forgotten lease has come back, and its replicas may never have had it.
+    pub fn note_restored(&mut self, replicas: &Replicas) {
+        self.unnoted = replicas.batch();
     }
 
     /// Straight after `note`.

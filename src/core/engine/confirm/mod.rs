@@ -80,6 +80,10 @@ impl Confirmation {
         self.deadlines.take();
     }
 
+    pub fn restored(&self) {
+        self.deadlines.borrow_mut().note_restored(&self.replicas.borrow());
+    }
+
     pub fn next_answer_at(&self) -> Option<Millis> {
         self.calls.borrow().due_at()
     }

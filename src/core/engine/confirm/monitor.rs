@@ -68,14 +68,23 @@ impl Engine {
         let (counted, was_late) = (replicas.counted(), replicas.late() > 0);
         let was_frozen = now_us - replicas.last_judged_us() > FREEZE_US;
         if timeout_ms > 0 {
-            quorum.expire_if_links_changed(links.replicas.len());
+            quorum.expire_if_any_is_new(&links.replicas);
             quorum.look(server, was_late || was_frozen, links.replicas.len() > counted);
         }
-        replicas.observe(&links, quorum.never_promoted(), now_us, false);
-        let current = replicas.judge(now_us, timeout_ms > 0);
+        let judge = |replicas: &mut Replicas, quorum: &mut Quorum| {
+            replicas.discount(quorum.take_newly_excluded());
+            replicas.observe(&links, quorum.never_promoted(), now_us, false);
+            replicas.judge(now_us, timeout_ms > 0)
+        };
+        let mut current = judge(&mut replicas, &mut quorum);
         if replicas.late() > 0 && !was_late {
+            // The timeout needs to know at once who is in touch, and the late replica may be one that need not count.
             quorum.expire();
             quorum.look(server, true, false);
+            current = judge(&mut replicas, &mut quorum);
+        }
+        quorum.note_links(&links.replicas);
+        if replicas.late() > 0 && !was_late {
             server.warn("a replica is late: no lock is granted or renewed until it catches up or is left out");
         }
         if was_frozen || !quorum.is_in_touch() {

@@ -1,6 +1,6 @@
 //! Whether this primary knows that it has not been replaced: it does while those who would replace it are in touch.
 
-use crate::engine::server::{Server, Voter};
+use crate::engine::server::{Link, Server, Voter};
 use crate::lock::Millis;
 
 const LOOK_INTERVAL_US: i64 = 1_000_000;
@@ -19,8 +19,10 @@ pub struct Quorum {
     /// `None` outside a cluster.
     voters: Option<Vec<Voter>>,
     never_promoted: Vec<String>,
+    newly_excluded: usize,
     is_in_touch: bool,
-    link_count: usize,
+    /// The links' addresses at the last heartbeat.
+    linked: Vec<String>,
     next_look_us: i64,
 }
 
@@ -48,10 +50,20 @@ impl Quorum {
     }
 
     /// A new link must not count before it is known whether its replica could be promoted.
-    pub fn expire_if_links_changed(&mut self, link_count: usize) {
-        if std::mem::replace(&mut self.link_count, link_count) != link_count {
+    pub fn expire_if_any_is_new(&mut self, links: &[Link]) {
+        if links.iter().any(|link| !self.linked.contains(&link.address)) {
             self.expire();
         }
+    }
+
+    /// At the end of a heartbeat.
+    pub fn note_links(&mut self, links: &[Link]) {
+        self.linked = links.iter().map(|link| link.address.clone()).collect();
+    }
+
+    /// How many of the last heartbeat's replicas have since turned out to be ones that the cluster will not promote.
+    pub fn take_newly_excluded(&mut self) -> usize {
+        std::mem::take(&mut self.newly_excluded)
     }
 
     /// Makes the next `look` a real one.
@@ -100,6 +112,9 @@ impl Quorum {
         };
         self.is_in_touch = view.as_ref().is_some_and(|view| is_majority(&view.voters, answers));
         let view = view.unwrap_or_default();
+        let is_newly_excluded =
+            |address: &&String| view.never_promoted.contains(address) && !self.never_promoted.contains(address);
+        self.newly_excluded += self.linked.iter().filter(is_newly_excluded).count();
         (self.voters, self.never_promoted) = (Some(view.voters), view.never_promoted);
     }
 }

@@ -133,6 +133,11 @@ impl Replicas {
         self.late_since_us.fill(now_us);
     }
 
+    /// Stops counting replicas that cannot be promoted after all. `judge` must follow.
+    pub fn discount(&mut self, replicas: usize) {
+        self.counted = self.counted.saturating_sub(replicas);
+    }
+
     /// Stops counting the replica that has been late longest.
     pub fn leave_one_out(&mut self) {
         self.late_since_us.remove(0);

@@ -3,13 +3,15 @@
 use super::prelude::*;
 
 const REPLICATED: &[Topology] = &[Topology::Sentinel, Topology::Cluster];
+/// The module would otherwise wait for the replica by itself, whatever the library does.
+const UNCONFIRMED: &str = "lock.replica-timeout-ms 0";
 
 pub const ALL: &[Scenario] = &[
     scenario!(a_maximum_hold_is_known_to_end),
     scenario!(a_maximum_hold_may_be_shorter_than_the_lease).on_one_server(),
-    scenario!(a_grant_counts_only_once_a_replica_has_it).on(REPLICATED),
-    scenario!(a_renewal_counts_only_once_a_replica_has_it).on(REPLICATED),
-    scenario!(a_wait_that_is_resent_alone_does_not_count).on(REPLICATED),
+    scenario!(a_grant_counts_only_once_a_replica_has_it).on(REPLICATED).config(UNCONFIRMED),
+    scenario!(a_renewal_counts_only_once_a_replica_has_it).on(REPLICATED).config(UNCONFIRMED),
+    scenario!(a_wait_that_is_resent_alone_does_not_count).on(REPLICATED).config(UNCONFIRMED),
     scenario!(a_minimum_hold_keeps_the_lock_closed),
     scenario!(the_fence_is_the_servers),
     scenario!(a_guarded_call_runs_only_under_its_hold).needs(&[Feature::Call]),
