@@ -3,13 +3,13 @@
 use std::ffi::c_int;
 
 use super::api::{self, Context, Str, catch_panic, log_warning, raw};
-use super::server::Redis;
+use super::server::{Redis, reply_refusal};
 use lock_core::command::parse::{self, Arguments};
 use lock_core::command::reply::{self, Reply};
 use lock_core::command::table::{self, Verb};
 use lock_core::command::{Error, Quoted, deadlock_report, guarded};
 use lock_core::engine::{Failure, Outcome};
-use lock_core::lock::{Name, Refusal};
+use lock_core::lock::Name;
 
 type Handler = unsafe extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
 
@@ -48,26 +48,10 @@ pub fn handler(verb: Verb) -> Handler {
 fn serve(ctx: Context, argv: &[Str], run: impl FnOnce(Context, &[Str]) -> Result<(), Error>) {
     match catch_panic(|| run(ctx, argv)) {
         Some(Ok(())) => {}
-        Some(Err(Error::Refused(Refusal::GrantsStopped))) => reply_stopped(ctx),
+        Some(Err(Error::Refused(refusal))) => reply_refusal(ctx, refusal),
         Some(Err(error)) => ctx.reply_error(&error),
         None => ctx.reply_error(&"ERR internal error in the lock module: see the server's log"),
     }
-}
-
-/// Writes the reply of a call that was blocked.
-pub unsafe extern "C" fn answered(
-    ctx: *mut raw::RedisModuleCtx,
-    _: *mut *mut raw::RedisModuleString,
-    _: c_int,
-) -> c_int {
-    // SAFETY: the context is this callback's.
-    let ctx = unsafe { Context::from_raw(ctx) };
-    serve(ctx, &[], |ctx, _| {
-        // SAFETY: this is the callback that the call was blocked with.
-        reply_outcome(ctx, unsafe { ctx.answer() }?.map_or(Outcome::Nil, Outcome::Number));
-        Ok(())
-    });
-    api::OK
 }
 
 #[inline(always)]
@@ -76,15 +60,6 @@ fn reply_outcome(ctx: Context, outcome: Outcome) {
         Outcome::Number(number) => ctx.reply_integer(number),
         Outcome::Nil => ctx.reply_nil(),
         Outcome::Later => {}
-    }
-}
-
-#[cold]
-fn reply_stopped(ctx: Context) {
-    let redis = Redis::on_its_own();
-    match redis.module.engine.stop(&redis) {
-        Some(stop) => ctx.reply_error(&stop),
-        None => ctx.reply_error(&Refusal::GrantsStopped),
     }
 }
 

@@ -11,13 +11,13 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::{env, mem, thread};
 
-use lock_core::engine;
-
 use super::api;
-use super::server::{Redis, report};
 
 const PREFIX: &str = "lock-guard-";
 const SUFFIX: &str = ".bin";
+
+/// Runs on the server's own thread. Its argument is null if the sync has failed.
+type OnSynced = unsafe extern "C" fn(*mut c_void);
 
 #[derive(Default)]
 pub struct GuardFile {
@@ -66,6 +66,24 @@ impl GuardFile {
         Ok(Some((bytes, false)))
     }
 
+    pub fn with_file(&self, work: impl FnOnce(&File) -> io::Result<()>) -> bool {
+        self.with(|open| work(&open.file))
+    }
+
+    pub fn start_sync(&self, header: &[u8], on_synced: OnSynced) {
+        let has_started = self.with(|open| {
+            open.set_header(header);
+            self.request_sync(open, on_synced)
+        });
+        if !has_started {
+            api::call_soon(on_synced, false.into());
+        }
+    }
+
+    pub fn sync_now(&self, header: &[u8]) -> bool {
+        self.with(|open| open.set_header(header).sync())
+    }
+
     /// Servers that share a directory and a port, on different addresses, are numbered in the order that they start.
     fn own_paths(&self) -> impl Iterator<Item = PathBuf> {
         let (dir, port) = (self.dir.get().cloned().unwrap_or_default(), self.port.get().copied().unwrap_or(0));
@@ -99,11 +117,11 @@ impl GuardFile {
         open.is_some_and(|open| work(open).is_ok())
     }
 
-    fn request_sync(&self, open: &Arc<Open>) -> io::Result<()> {
+    fn request_sync(&self, open: &Arc<Open>, on_synced: OnSynced) -> io::Result<()> {
         let mut requests = self.sync_requests.borrow_mut();
         let sender = match requests.take() {
             Some(sender) => sender,
-            None => spawn_sync_thread(open.clone())?,
+            None => spawn_sync_thread(open.clone(), on_synced)?,
         };
         requests.insert(sender).send(()).map_err(io::Error::other)
     }
@@ -126,44 +144,11 @@ impl Open {
     }
 }
 
-impl engine::GuardFile for Redis<'_> {
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> bool {
-        self.module.guard_file.with(|open| open.file.read_exact_at(bytes, offset))
-    }
-
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> bool {
-        self.module.guard_file.with(|open| open.file.write_all_at(bytes, offset))
-    }
-
-    fn truncate(&self, len: u64) {
-        self.module.guard_file.with(|open| open.file.set_len(len));
-    }
-
-    fn start_sync(&self, header: &[u8]) {
-        let file = &self.module.guard_file;
-        let has_started = file.with(|open| {
-            open.set_header(header);
-            file.request_sync(open)
-        });
-        if !has_started {
-            api::call_soon(synced, false.into());
-        }
-    }
-
-    fn sync_now(&self, header: &[u8]) -> bool {
-        self.module.guard_file.with(|open| open.set_header(header).sync())
-    }
-}
-
-fn spawn_sync_thread(open: Arc<Open>) -> io::Result<Sender<()>> {
+fn spawn_sync_thread(open: Arc<Open>, on_synced: OnSynced) -> io::Result<Sender<()>> {
     let (sender, requests) = mpsc::channel();
-    let work = move || requests.iter().for_each(|()| api::call_soon(synced, open.sync().is_ok().into()));
+    let work = move || requests.iter().for_each(|()| api::call_soon(on_synced, open.sync().is_ok().into()));
     thread::Builder::new().name("lock-guard".into()).spawn(work)?;
     Ok(sender)
-}
-
-unsafe extern "C" fn synced(has_succeeded: *mut c_void) {
-    report(|engine, redis| engine.synced(redis, !has_succeeded.is_null()));
 }
 
 fn guard_files(dir: &Path) -> Vec<PathBuf> {

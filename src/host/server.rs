@@ -1,14 +1,14 @@
 //! Redis as the engine's `Server`, with the callbacks that the engine's own requests set up.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
+use std::os::unix::fs::FileExt;
 use std::ptr;
 
 use super::api::{self, Context, Flags, OpenKey, OwnedStr, Str, catch_panic, raw};
-use super::dispatch;
 use super::state::{MODULE, Module};
 use lock_core::command::parse::Sender;
-use lock_core::engine::{Engine, Event, Handle, Server, SlotState};
-use lock_core::lock::{Answer, Connection, Millis, Name};
+use lock_core::engine::{Engine, Event, GuardFile, Handle, Server, SlotState};
+use lock_core::lock::{Answer, Connection, Millis, Name, Refusal};
 
 /// The server during one call into the module.
 pub struct Redis<'a> {
@@ -50,6 +50,15 @@ impl<'a> Redis<'a> {
 /// Tells the engine something, from a callback.
 pub fn report(tell: impl FnOnce(&Engine, &Redis)) {
     catch_panic(|| tell(&MODULE.engine, &Redis::on_its_own()));
+}
+
+/// Says why grants are stopped, if that is the refusal and they still are.
+#[cold]
+pub fn reply_refusal(ctx: Context, refusal: Refusal) {
+    match (refusal == Refusal::GrantsStopped).then(|| MODULE.engine.stop(&Redis::on_its_own())).flatten() {
+        Some(stop) => ctx.reply_error(&stop),
+        None => ctx.reply_error(&refusal),
+    }
 }
 
 impl Server for Redis<'_> {
@@ -104,7 +113,7 @@ impl Server for Redis<'_> {
     }
 
     fn block(&self) -> Handle {
-        self.ctx.block(dispatch::answered, hung_up)
+        self.ctx.block(answered, hung_up)
     }
 
     fn unblock(&self, handle: Handle, answer: Answer) {
@@ -149,6 +158,28 @@ impl Server for Redis<'_> {
     }
 }
 
+impl GuardFile for Redis<'_> {
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> bool {
+        self.module.guard_file.with_file(|file| file.read_exact_at(bytes, offset))
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> bool {
+        self.module.guard_file.with_file(|file| file.write_all_at(bytes, offset))
+    }
+
+    fn truncate(&self, len: u64) {
+        self.module.guard_file.with_file(|file| file.set_len(len));
+    }
+
+    fn start_sync(&self, header: &[u8]) {
+        self.module.guard_file.start_sync(header, synced);
+    }
+
+    fn sync_now(&self, header: &[u8]) -> bool {
+        self.module.guard_file.sync_now(header)
+    }
+}
+
 impl Sender for Redis<'_> {
     fn blockable(&self) -> Option<Connection> {
         self.flags.may_block().then(|| self.ctx.connection())
@@ -164,6 +195,22 @@ unsafe extern "C" fn tick(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
     let ctx = unsafe { Context::from_raw(ctx) };
     MODULE.timer.set(None);
     catch_panic(|| MODULE.engine.tick(&Redis::without_client(ctx)));
+}
+
+unsafe extern "C" fn synced(has_succeeded: *mut c_void) {
+    report(|engine, redis| engine.synced(redis, !has_succeeded.is_null()));
+}
+
+/// Writes the reply of a call that was blocked.
+unsafe extern "C" fn answered(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
+    // SAFETY: the context is this callback's, and this is the callback that the call was blocked with.
+    let (ctx, answer) = unsafe { (Context::from_raw(ctx), Context::from_raw(ctx).answer()) };
+    catch_panic(|| match answer {
+        Ok(Some(number)) => ctx.reply_integer(number),
+        Ok(None) => ctx.reply_nil(),
+        Err(refusal) => reply_refusal(ctx, refusal),
+    });
+    api::OK
 }
 
 /// Also called when the server ends the wait itself, as REPLICAOF does.

@@ -16,7 +16,7 @@ impl Engine {
         self.apply_replica_timeout(server);
     }
 
-    /// The key is losing this value, which lives on elsewhere after RENAME or MOVE.
+    /// The key is losing this value: to DEL, an overwrite, expiry, eviction, RENAME or MOVE.
     pub fn unlinked(&self, server: &impl Server, name: Name, holds: &Holds) {
         self.guard.unlinked(server, name, holds);
         if !server.is_primary() || server.is_loading() {
@@ -149,7 +149,8 @@ impl Engine {
         self.post(server, Notice::Demoted);
     }
 
-    /// Comes about ten times a second, by the steady clock. It mends the timer after a step of the wall clock.
+    /// Comes about ten times a second, by the steady clock. It watches the replicas and the restart guard, and sets the
+    /// timer again after a step of the wall clock.
     pub fn heartbeat(&self, server: &impl Server) {
         // At once, because a timer would fire only after the first clients had been served.
         let restores = self.guard.is_restoring() && server.is_primary();
@@ -174,7 +175,7 @@ impl Engine {
         self.timer.tick_soon(server);
     }
 
-    /// In the middle of a step the registry cannot be asked, so anything may concern it.
+    /// Whether an event matters to the registry. In the middle of a step that cannot be asked, so the answer is yes.
     fn may_concern(&self, concerns: impl FnOnce(&Registry) -> bool) -> bool {
         self.state.try_borrow().ok().is_none_or(|state| concerns(&state.registry))
     }

@@ -13,9 +13,9 @@ use crate::lock::{
 const RECHECK_MS: Millis = 1000;
 /// Nothing reports that a string key has gone.
 const STRING_POLL_MS: Millis = 5;
-/// Bounds the looks at queues that have no blocked call, whose number only memory limits.
+/// Only memory limits the number of queues with no blocked call, so all of them together are polled at this rate.
 const IDLE_RECHECKS_PER_MS: usize = 4;
-/// Waking the server costs more than a look, so slow looks are taken in batches, this far apart.
+/// Waking the server costs more than polling one queue, so infrequent polls are batched, this far apart.
 const IDLE_BATCH_MS: Millis = 50;
 
 /// Why a step is taken.

@@ -60,7 +60,7 @@ impl Evicted {
         }
     }
 
-    /// Also brings a pass forward that a step of the clock has left far ahead.
+    /// Plans a pass of write-backs. If the clock has stepped back, this also brings a planned pass forward.
     pub fn plan_pass(&mut self, now: Millis) {
         if !self.is_empty() {
             self.next_pass_at = earliest(self.next_pass_at, Some(now + WRITE_BACK_DELAY_MS));

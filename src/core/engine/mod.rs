@@ -19,6 +19,7 @@ mod server;
 mod state;
 mod stats;
 mod status;
+mod stop;
 mod sweep;
 mod tick;
 mod ties;
@@ -32,5 +33,5 @@ pub use server::{
     ClusterView, Content, Event, GuardFile, Handle, Key, Link, Links, Offset, Replication, Server, SlotState, Voter,
 };
 pub use state::{Engine, Limits};
-pub use status::{Stop, StopCause};
+pub use stop::{Stop, StopCause};
 pub use view::{Queued, View};

@@ -1,4 +1,4 @@
-//! What the engine remembers, and how notices and the time get into it.
+//! The engine's state, and how callbacks' notices and the clock reach it.
 
 use std::cell::{Cell, RefCell, RefMut};
 
@@ -26,7 +26,7 @@ pub struct Limits {
     pub has_restart_guard: bool,
 }
 
-/// Callbacks can run in the middle of a step, so what they touch has cells of its own, apart from the `state`.
+/// Callbacks can run in the middle of a step, when `state` is borrowed. So what they use is in separate cells.
 pub struct Engine {
     pub(super) state: RefCell<State>,
     pub(super) inbox: Inbox,

@@ -100,7 +100,7 @@ impl Stats {
         self.holds.report("hold_ms", field);
     }
 
-    /// The hold that a stand-in replaced was counted at its release.
+    /// A MINHOLD stand-in is not counted, because the hold that it replaced was.
     #[inline(always)]
     fn count_end(&self, ending: &Counter, hold: &Hold, at: Millis) {
         if !hold.is_stand_in() {

@@ -85,7 +85,7 @@ impl Engine {
         earliest(self.next_wake_at(&state.registry, now), write_at).is_some_and(|at| at <= now)
     }
 
-    /// A hold whose slot is not served here is left to its lease.
+    /// Takes off what a call added before it got TRYAGAIN. Where the slot is not served here, the hold is left to expire.
     fn undo_one_call(&self, server: &impl Server, state: &mut State, gate: &mut Gate) {
         let Some(lock) = self.confirmation.next_undo() else { return };
         let slot = gate.slot_of(server, lock.name());
@@ -127,7 +127,7 @@ impl Engine {
         }
     }
 
-    /// Calls still time out. The rest is done when writes resume.
+    /// For a lock that is due while writes are paused: times its calls out, and postpones the rest of its step.
     fn wait_out_pause(&self, server: &impl Server, state: &mut State, id: LockId) {
         let conditions = self.conditions(server, &Content::Missing);
         state.effects.clear();
@@ -140,7 +140,8 @@ impl Engine {
         state.registry.postponed.insert(id);
     }
 
-    /// Waiters are sent to ask again. Ties and evicted holds wait for the slot to come back, unless the key has left.
+    /// For a lock whose slot is not served here: its waiters get TRYAGAIN. Its ties and evicted holds stay until the slot
+    /// is back, unless the key has left.
     fn give_up_slot(&self, server: &impl Server, state: &mut State, id: &LockId, slot: SlotState) {
         let conditions = self.conditions(server, &Content::Missing);
         if slot == SlotState::Elsewhere && !matches!(server.read(id.name()).content(), Content::Lock(_)) {

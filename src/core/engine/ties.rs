@@ -53,7 +53,7 @@ impl Renewing {
     }
 }
 
-/// Where an index says that a tie is. It may have ended since.
+/// An entry of the index by connection or by renewal. Its tie may have ended since.
 #[derive(Clone)]
 pub struct Row {
     pub lock: LockId,
@@ -149,7 +149,7 @@ impl Ties {
         ties.abandoned.iter().map(|(fence, token)| (*fence, token)).chain(unlisted)
     }
 
-    /// What one step releases: the caller's own hold, which it must not go on using, and a slice of the others.
+    /// The abandoned holds that one step releases: the caller's own, which it must not go on using, and up to `SLICE` others.
     pub fn take_abandoned(&self, ties: &mut LockTies, holds: &Holds, caller: Option<&[u8]>) -> Vec<(Fence, Token)> {
         let own = caller.and_then(|token| holds.get(token)).filter(|hold| self.is_abandoned(ties, hold.fence));
         let mut taken = Vec::from_iter(own.map(|hold| (hold.fence, hold.token.clone())));

@@ -8,7 +8,7 @@ use crate::lock::Millis;
 /// How long a tick may keep clients waiting, on a server that is not busy.
 const SLICE_US: i64 = 2000;
 const LONGEST_TICK_US: i64 = 1_000_000;
-/// Each time that the oldest task is this much later, the timer's time goes up by another turn of the clients'.
+/// For each such span that the oldest task is overdue, a tick may work for once more as long as clients kept it waiting.
 const BACKLOG_STEP_MS: Millis = 250;
 const MOST_TURNS: i64 = 4;
 /// Two readings of the clocks differ by less than this unless the wall clock has stepped.
@@ -60,7 +60,7 @@ impl Timer {
         Tick { timer: self, due: self.due.take().unwrap_or(began), began }
     }
 
-    /// Whether what was planned for a span from its time, and not for a lease's end, may now be far too late.
+    /// Whether the wall clock has stepped back, so that polls and renewals that were planned before it are now far off.
     pub fn has_stepped_back(&self, server: &impl Server, now_us: i64) -> bool {
         let offset_us = now_us - server.steady_us();
         let has_stepped = self.highest_offset_us.get() > Some(offset_us + NOTICEABLE_STEP_US);
@@ -77,7 +77,7 @@ impl Timer {
     }
 }
 
-/// While this lives, the timer is not set.
+/// One run of the timer. While it lasts, requests to set the timer are ignored.
 pub struct Tick<'a> {
     timer: &'a Timer,
     due: Due,

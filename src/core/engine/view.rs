@@ -33,7 +33,7 @@ impl<'a> View<'a> {
         self.holds.iter().filter(|hold| hold.is_live(self.conditions.now) && !self.is_abandoned(hold))
     }
 
-    /// Of the live holds. It takes time only for those that have ended and are still stored.
+    /// The occupancy of the live holds. It takes time only for those that have ended and are still stored.
     pub fn occupancy(&self) -> Occupancy {
         let (mut occupancy, now) = (self.holds.occupancy(), self.conditions.now);
         let abandoned = self.ties.into_iter().flat_map(|(ties, tied)| ties.abandoned(tied));

@@ -2,7 +2,7 @@
 
 use super::{Change, Fence, Hold, Holds, Millis, Mode, Token};
 
-/// The data type's, which is the same in every format so far.
+/// The version that the data type is registered with, which is the same in every format so far.
 pub const ENCODING_VERSION: u8 = 1;
 /// A change has this version only if it puts a PERMITS hold.
 const PERMITS_VERSION: u8 = 2;

@@ -10,7 +10,7 @@ pub struct Mode(pub(super) u32);
 impl Mode {
     pub const EXCLUSIVE: Self = Self(0);
     pub const SHARED: Self = Self(u32::MAX);
-    /// Of a LIMIT, and of both numbers of PERMITS.
+    /// The highest LIMIT, and the highest w and n of `PERMITS w OF n`.
     pub const MAX_LIMIT: u32 = i32::MAX as u32;
 
     /// `limit` is 1 to `MAX_LIMIT`.
@@ -29,17 +29,17 @@ impl Mode {
     }
 }
 
-/// What decides whether one more hold may join some others.
+/// A summary of a lock's holds, from which it follows whether one more may join them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Occupancy {
-    /// That of any of them, if there is one.
+    /// The mode of one of the holds. It means nothing if there are none.
     pub(super) mode: Mode,
     pub holds: usize,
     pub permits: u64,
 }
 
 impl Occupancy {
-    /// Whether a hold of this mode can stand beside them, whatever it was granted under.
+    /// Whether a hold of this mode can coexist with these. The n of PERMITS plays no part, since it is not stored.
     pub fn admits(self, mode: Mode) -> bool {
         let is_under_limit = self.mode == mode && self.holds < mode.0 as usize;
         self.holds == 0 || is_under_limit || (self.permits > 0 && mode.permits() > 0)
@@ -89,7 +89,7 @@ impl Hold {
         now <= self.deadline
     }
 
-    /// Whether it only keeps the lock closed for MINHOLD. The stored form has no room to say so, but for the token.
+    /// Whether this hold only keeps the lock closed for MINHOLD. The stored form has no flag for that, so the token says it.
     pub fn is_stand_in(&self) -> bool {
         self.cap == self.deadline && self.token.bytes().starts_with(Self::STAND_IN_PREFIX.as_bytes())
     }

@@ -73,7 +73,7 @@ impl Holds {
         one.into_iter().chain(set.into_iter().flat_map(HoldSet::oldest_first))
     }
 
-    /// Those whose lease has ended, and that no step has removed yet.
+    /// The holds whose lease has ended, and that no step has removed yet.
     pub fn expired(&self, now: Millis) -> impl Iterator<Item = &Hold> {
         let (one, set) = self.parts();
         one.into_iter().chain(set.into_iter().flat_map(HoldSet::by_deadline)).take_while(move |hold| !hold.is_live(now))

@@ -37,12 +37,12 @@ impl Place {
         !self.calls.is_empty()
     }
 
-    /// Whether its turn needs no further call. If not, the lock is reserved for it.
+    /// Whether the lock can be granted to this place with no further call. If not, it is reserved for it in its turn.
     pub fn takes_its_turn(&self) -> bool {
         self.has_blocked_call() || self.notify.is_some()
     }
 
-    /// False if its time is up, and only the next sweep is missing.
+    /// False if the place has run out of time, though no sweep has removed it yet.
     pub fn lasts_past(&self, now: Millis) -> bool {
         let keeps_place = |call: &Call| call.keep_place_ms.is_some() || call.timeout_at.is_none_or(|at| at > now);
         self.kept_until > Some(now) || self.calls.iter().any(keeps_place)

@@ -47,7 +47,7 @@ pub enum Obstacle {
 
 const CHANNEL_PREFIX: &[u8] = b"__lock__:";
 
-/// What becomes of an ACQUIRE by a token that has no hold, and cannot have one without regard to the queue.
+/// What becomes of an ACQUIRE by a token that has no hold, when the lock is full or has a queue.
 enum Turn {
     /// Its place is the head, and there is room.
     Now(ItemId),
@@ -86,7 +86,7 @@ pub fn live_hold<'a>(
     Err(Refusal::NotHeld(reason))
 }
 
-/// Times calls out and lets places lapse. It changes no hold, so it may run while writes are paused.
+/// Ends the calls and kept places whose time is up. It changes no hold, so it may run while writes are paused.
 pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Effects) {
     let (answer, keep_from) = match conditions.stop_grants(None) {
         true => (Answer::Refused(Refusal::GrantsStopped), None),
@@ -100,7 +100,7 @@ pub fn sweep_queue(queue: &mut Queue, conditions: &Conditions, effects: &mut Eff
     }
 }
 
-/// Sends the first waiters away. The caller comes back for the rest.
+/// Refuses up to `SLICE` waiters. The caller has to come back for the rest.
 pub fn refuse_queue(queue: &mut Queue, refusal: Refusal, effects: &mut Effects) {
     for place in std::iter::from_fn(|| queue.remove_head()).take(SLICE) {
         answer_calls(place, Answer::Refused(refusal), effects);
@@ -114,7 +114,7 @@ fn answer_calls(mut place: Place, answer: Answer, effects: &mut Effects) {
 }
 
 impl Lock<'_> {
-    /// Catches up with the time, so that a newcomer is judged after those who were there first.
+    /// Ends what has expired and serves the queue, so that a new request cannot pass those who were waiting.
     #[inline(always)]
     pub fn settle(&mut self) {
         if self.holds.first_to_end().is_some_and(|hold| !hold.is_live(self.conditions.now)) {
@@ -271,7 +271,7 @@ impl Lock<'_> {
         self.update(hold);
     }
 
-    /// Records a change that changes nothing, so that the key is stored and replicated again.
+    /// Marks the lock as changed though it is not, so that the key is stored and replicated again.
     pub fn touch(&mut self) {
         self.effects.changes.extend(self.holds.first_to_end().cloned().map(Change::Updated));
     }
@@ -285,7 +285,7 @@ impl Lock<'_> {
                 return Err(Refusal::PlaceHasOtherMode);
             }
             if self.queue.is_head(id) && self.has_room_for(terms.mode, terms.permit_limit, terms.replicas) {
-                // It comes after the calls that are blocked there, and must not fail once they have been granted.
+                // The token's blocked calls are granted first, and each adds a level. This call must not fail after that.
                 let is_too_deep = terms.depth.is_none() && place.calls.len() >= self.conditions.max_depth as usize;
                 return if is_too_deep { Err(Refusal::TooDeep) } else { Ok(Turn::Now(id)) };
             }
@@ -313,7 +313,7 @@ impl Lock<'_> {
             Turn::Now(id) => {
                 let place = self.queue.place_mut(id);
                 let waited_ms = self.conditions.now - place.since;
-                // It is here to take the hold, and needs no message.
+                // The waiter is asking right now, so it needs no NOTIFY message.
                 place.notify = None;
                 self.serve_head();
                 let fence = self.enter(token, terms, waited_ms);
@@ -399,7 +399,7 @@ impl Lock<'_> {
 
     #[inline(always)]
     fn head_can_be_served(&self) -> bool {
-        // The usual answer, on a busy lock, is had without a look at the queue.
+        // A busy lock is usually exclusive, which answers this without reading the queue.
         !self.holds.is_exclusive()
             && self.queue.head().is_some_and(|head| {
                 head.takes_its_turn() && self.has_room_for(head.mode, head.permit_limit, head.replicas)
@@ -486,7 +486,7 @@ impl Lock<'_> {
         }
     }
 
-    /// MINHOLD: a stand-in, which nobody can renew, keeps the lock as closed as the hold did.
+    /// MINHOLD: replaces the hold with a stand-in, which has its mode and which nobody can renew.
     #[cold]
     fn end_no_sooner(&mut self, hold: Hold, min_hold_ms: Millis) {
         let until = hold.cap.min(hold.granted_at + min_hold_ms);

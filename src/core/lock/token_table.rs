@@ -1,4 +1,4 @@
-//! Items found by their token, each in a numbered id that other indexes can point to in four bytes.
+//! Items found by their token, each with an id of four bytes for other indexes to refer to.
 
 use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut};
@@ -60,7 +60,7 @@ impl<T: AsRef<Token>> TokenTable<T> {
         self.items.remove(id as usize)
     }
 
-    /// Whether so many ids are empty that the owner should move the items to a new table.
+    /// Whether so much room is unused that the owner should move the items to a new table.
     pub fn is_sparse(&self) -> bool {
         self.items.len() * 8 + 64 < self.items.capacity()
     }

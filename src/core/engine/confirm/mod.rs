@@ -16,7 +16,7 @@ use self::replicas::Replicas;
 use super::id::LockId;
 use super::restart::Remembered;
 use super::server::Server;
-use super::status::{Stop, StopCause};
+use super::stop::{Stop, StopCause};
 use crate::lock::{Answer, Connection, Holds, Millis, MinReplicas, Refusal};
 
 /// No cell is borrowed while a key is opened, so the callbacks that opening can cause may use them all.

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::lists::{Candidates, HoldingLists};
-use crate::engine::registry::{Entry, Registry};
-use crate::lock::{Acquire, Change, Holds, Name, Queue};
+use crate::lock::{Change, Holds, Queue};
 
 /// Anything that replaces the key's value makes this void.
 #[derive(Default)]
@@ -23,8 +22,12 @@ impl SearchCache {
         self.candidates = None;
     }
 
+    pub(super) fn is_current(&self, db: i32, flushes: &Flushes) -> bool {
+        self.flush_count >= flushes.last_of(db)
+    }
+
     pub fn forget_if_flushed(&mut self, db: i32, flushes: &Flushes) {
-        if self.flush_count < flushes.last_of(db) {
+        if !self.is_current(db, flushes) {
             self.forget();
             self.flush_count = flushes.count;
         }
@@ -60,45 +63,20 @@ impl Flushes {
         self.last.get(&None).max(self.last.get(&Some(db))).copied().unwrap_or(0)
     }
 
-    fn cache_of<'a>(&self, entry: &'a mut Entry) -> &'a mut SearchCache {
+    pub(super) fn cache_in<'a>(&self, cache: &'a mut Option<Box<SearchCache>>) -> &'a mut SearchCache {
         let new = || Box::new(SearchCache { flush_count: self.count, ..SearchCache::default() });
-        entry.search_cache.get_or_insert_with(new)
+        cache.get_or_insert_with(new)
     }
 }
 
 impl HoldingLists {
     /// Drops the lists of the places that a step has ended, and tells the lock's cache of the step's changes.
-    pub fn follow_step(&mut self, entry: &mut Entry, changes: &[Change]) {
-        while let Some(list) = entry.queue.ended_tags.pop() {
+    pub fn follow_step(&mut self, queue: &mut Queue, cache: Option<&mut SearchCache>, changes: &[Change]) {
+        while let Some(list) = queue.ended_tags.pop() {
             self.remove(list);
         }
-        if let Some(candidates) = entry.search_cache.as_mut().and_then(|cache| cache.candidates.as_mut()) {
+        if let Some(candidates) = cache.and_then(|cache| cache.candidates.as_mut()) {
             self.follow(candidates, changes);
         }
-    }
-}
-
-impl Registry {
-    pub(super) fn search_cache(&self, name: Name) -> Option<&SearchCache> {
-        let cache = self.entries.get(name)?.search_cache.as_deref()?;
-        (cache.flush_count >= self.flushes.last_of(name.db)).then_some(cache)
-    }
-
-    /// Gives the request's HOLDING list to its place, if it has one. From then on, steps keep `holds` up to date.
-    pub(super) fn note_holding(&mut self, name: Name, request: &Acquire, holds: Option<Holds>) {
-        let Some((id, entry)) = self.entries.get_mut(name) else { return };
-        let list = self.lists.add(id.clone(), request.token, &request.holding);
-        if let Some(unused) = entry.queue.set_tag(request.token, list) {
-            self.lists.remove(unused);
-        }
-        if holds.is_some() {
-            self.flushes.cache_of(entry).holds = holds;
-        }
-    }
-
-    /// See `HoldingLists::update`. A step on the lock has just been taken.
-    pub(super) fn update_candidates(&mut self, name: Name, holds: &Holds, most: usize) -> bool {
-        let Some((_, entry)) = self.entries.get_mut(name).filter(|_| holds.len() > 1) else { return true };
-        self.lists.update(self.flushes.cache_of(entry).candidates.get_or_insert_default(), holds, most)
     }
 }

@@ -123,7 +123,7 @@ impl Search<'_> {
     fn find_pinned_holds(&mut self, lock: usize, holds: &Holds) -> Result<(), OutOfSteps> {
         let name = self.locks[lock].id.name();
         let to_check: Vec<&Hold> = match self.registry.search_cache(name).and_then(|cache| cache.candidates.as_ref()) {
-            // Only those of the caller's lock have just been brought up to date.
+            // Only the candidates of the caller's lock are up to date.
             Some(candidates) if lock == 0 => {
                 let own = self.request.holding.iter().copied().filter(|token| !candidates.tokens.contains(*token));
                 candidates
@@ -164,7 +164,7 @@ impl Search<'_> {
         }
         for list in registry.lists.lists_naming(token) {
             self.step(list.lock.name().key.len() + list.waiter.bytes().len())?;
-            // The call's list takes the place of the one that its place had.
+            // The caller's new list replaces the one that its place had.
             let is_replaced = list.waiter.bytes() == self.request.token && list.lock == self.locks[0].id;
             let place = registry.entries.queue_of(list.lock.name()).place_of(list.waiter.bytes());
             if let Some(place) = place.filter(|place| !is_replaced && place.lasts_past(self.now)) {
@@ -183,7 +183,7 @@ impl Search<'_> {
 
     /// Serves every place that can be served, until it is the caller's turn or nothing moves.
     fn play_out(&mut self) -> Result<bool, OutOfSteps> {
-        // The furthest first, since what they release can spare a nearer queue its walk.
+        // The locks furthest from the caller come first: what they release can make walking a nearer queue unnecessary.
         let mut to_try: Vec<usize> = (0..self.locks.len()).collect();
         while let Some(lock) = to_try.pop() {
             while let Some((number, pins)) = self.serve_next_wanted(lock)? {

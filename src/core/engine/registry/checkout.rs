@@ -54,7 +54,7 @@ impl Registry {
             }
             entry.ties.take_if(|ties| ties.is_empty());
         }
-        self.lists.follow_step(entry, &effects.changes);
+        self.lists.follow_step(&mut entry.queue, entry.search_cache.as_deref_mut(), &effects.changes);
         self.entries.update(index, wake_at)
     }
 }

@@ -6,7 +6,7 @@ use std::mem;
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 
-use crate::engine::deadlock::SearchCache;
+use crate::engine::deadlock::cache::SearchCache;
 use crate::engine::id::LockId;
 use crate::engine::lazy_free::LazyFree;
 use crate::engine::ties::LockTies;

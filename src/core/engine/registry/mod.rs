@@ -12,7 +12,8 @@ use std::collections::BTreeSet;
 pub use entries::Entry;
 
 use self::entries::Entries;
-use super::deadlock::{Flushes, HoldingLists};
+use super::deadlock::cache::Flushes;
+use super::deadlock::lists::HoldingLists;
 use super::evicted::Evicted;
 use super::id::LockId;
 use super::lazy_free::LazyFree;
