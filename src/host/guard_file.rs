@@ -1,4 +1,4 @@
-//! The restart guard's file, `lock-guard-<port>.bin`, and the thread that syncs it. The engine decides what is in it.
+//! The restart guard's file, and the thread that syncs it. The engine decides what is in it.
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -9,25 +9,40 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, Once, PoisonError};
-use std::{env, mem, thread};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, mem, process, thread};
 
 use super::api;
 
 const PREFIX: &str = "lock-guard-";
 const SUFFIX: &str = ".bin";
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Runs on the server's own thread. Its argument is null if the sync has failed.
 type OnSynced = unsafe extern "C" fn(*mut c_void);
 
 #[derive(Default)]
 pub struct GuardFile {
-    /// The server's directory when it started. CONFIG SET can change that, but a restart reads the configuration file.
-    dir: OnceCell<PathBuf>,
-    port: OnceCell<i64>,
+    place: OnceCell<Place>,
     /// Set if the server's file exists, even if it could not be opened.
     path: OnceCell<PathBuf>,
     open: OnceCell<Arc<Open>>,
     sync_requests: RefCell<Option<Sender<()>>>,
+}
+
+struct Place {
+    /// The server's directory when it started. CONFIG SET can change that, but a restart reads the configuration file.
+    dir: PathBuf,
+    stem: String,
+    process: u32,
+}
+
+impl Place {
+    /// The names for a new file. Only a server that meets another with the same port and addresses gets past the first.
+    fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let numbers = (1..).map(|number| if number == 1 { String::new() } else { format!("-{number}") });
+        numbers.map(|number| self.dir.join(format!("{}{number}{SUFFIX}", self.stem)))
+    }
 }
 
 struct Open {
@@ -39,31 +54,34 @@ struct Open {
 }
 
 impl GuardFile {
-    /// Finds this server's file, and returns its bytes and whether it is the server's own. A server that has none may have
-    /// been restarted on another port, so it starts from a copy of the newest file that no running server has.
-    pub fn open(&self, port: i64) -> io::Result<Option<(Vec<u8>, bool)>> {
+    /// Finds this server's file, and returns its bytes and whether they are from a server on this port. `addresses` tells
+    /// apart servers that share a port or have none.
+    pub fn open(&self, port: i64, addresses: &str) -> io::Result<Option<(Vec<u8>, bool)>> {
         let dir = env::current_dir()?;
-        let others = guard_files(&dir);
-        self.dir.get_or_init(|| dir);
-        self.port.get_or_init(|| port);
-        for path in self.own_paths().take(others.len() + 1).filter(|path| path.exists()) {
-            let bytes = match self.claim(&path, false) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
-                Ok(open) => read_all(&open.file),
-                Err(_) => fs::read(&path),
-            };
-            self.path.get_or_init(|| path);
+        let on_port = format!("{PREFIX}{port}-");
+        let stem = format!("{on_port}{:08x}", crc32fast::hash(addresses.as_bytes()));
+        let files = guard_files(&dir);
+        self.place.get_or_init(|| Place { dir, stem: stem.clone(), process: process::id() });
+
+        // A server that is exiting closes its port first, and can keep its file for as long as freeing its memory takes.
+        let began = Instant::now();
+        while named(&files, &stem).any(is_locked) && began.elapsed() < LOCK_PATIENCE {
+            thread::sleep(LOCK_PATIENCE / 500);
+        }
+        let newest_unused = |start: &str| named(&files, start).filter(|path| !is_locked(path)).max_by_key(modified);
+        if let Some(path) = newest_unused(&stem) {
+            self.path.get_or_init(|| path.into());
+            let bytes = self.claim(path, false).map_or_else(|_| fs::read(path), |open| read_all(&open.file));
             // A file that cannot be read is like one that is cut.
             return Ok(Some((bytes.unwrap_or_default(), true)));
         }
-        let unused = others.iter().filter_map(|path| File::open(path).ok()).filter(|file| !is_locked(file));
-        let Some(newest) = unused.max_by_key(|file| file.metadata().and_then(|about| about.modified()).ok()) else {
-            return Ok(None);
-        };
-        let bytes = read_all(&newest).unwrap_or_default();
+        // In doubt, another file is taken for this server's past: its port or address may have changed.
+        let same_port = named(&files, &stem).max_by_key(modified).or_else(|| newest_unused(&on_port));
+        let Some(other) = same_port.or_else(|| newest_unused(PREFIX)) else { return Ok(None) };
+        let bytes = fs::read(other).unwrap_or_default();
         // The engine's first write reports a failure.
-        self.with(|open| open.file.write_all_at(&bytes, 0));
-        Ok(Some((bytes, false)))
+        self.with_file(|file| file.write_all_at(&bytes, 0));
+        Ok(Some((bytes, same_port.is_some())))
     }
 
     pub fn with_file(&self, work: impl FnOnce(&File) -> io::Result<()>) -> bool {
@@ -84,13 +102,6 @@ impl GuardFile {
         self.with(|open| open.set_header(header).sync())
     }
 
-    /// Servers that share a directory and a port, on different addresses, are numbered in the order that they start.
-    fn own_paths(&self) -> impl Iterator<Item = PathBuf> {
-        let (dir, port) = (self.dir.get().cloned().unwrap_or_default(), self.port.get().copied().unwrap_or(0));
-        let numbers = (1..).map(|number| if number == 1 { String::new() } else { format!("-{number}") });
-        numbers.map(move |number| dir.join(format!("{PREFIX}{port}{number}{SUFFIX}")))
-    }
-
     fn claim(&self, path: &Path, is_new: bool) -> io::Result<&Arc<Open>> {
         // It has tokens in it.
         let file = OpenOptions::new().read(true).write(true).create_new(is_new).mode(0o600).open(path)?;
@@ -100,19 +111,24 @@ impl GuardFile {
         {
             return Err(ErrorKind::WouldBlock.into());
         }
-        let dir = self.dir.get().cloned().unwrap_or_default();
+        let dir = path.parent().unwrap_or(path).into();
         Ok(self.open.get_or_init(|| Arc::new(Open { file, dir, header: Mutex::default(), dir_synced: Once::new() })))
     }
 
     /// Opens or creates the file at its first use, and again at each use until that has worked.
     fn with(&self, work: impl FnOnce(&Arc<Open>) -> io::Result<()>) -> bool {
+        let Some(place) = self.place.get() else { return false };
+        // The Lua debugger runs scripts in a fork, whose changes are thrown away.
+        if process::id() != place.process {
+            return true;
+        }
         let create = |path: PathBuf| match self.claim(&path, true) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => None,
             outcome => Some(outcome.ok()),
         };
         let open = self.open.get().or_else(|| match self.path.get() {
             Some(path) => self.claim(path, !path.exists()).ok(),
-            None => self.own_paths().find_map(create).flatten(),
+            None => place.paths().find_map(create).flatten(),
         });
         open.is_some_and(|open| work(open).is_ok())
     }
@@ -163,8 +179,20 @@ fn read_all(mut file: &File) -> io::Result<Vec<u8>> {
     file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn is_locked(file: &File) -> bool {
-    lock_command(file, libc::F_GETLK).is_ok_and(|lock| lock.l_type != libc::F_UNLCK as libc::c_short)
+fn named<'a>(files: &'a [PathBuf], start: &str) -> impl Iterator<Item = &'a Path> + use<'a> {
+    let start = start.to_owned();
+    let starts =
+        move |path: &&Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()));
+    files.iter().map(PathBuf::as_path).filter(starts)
+}
+
+fn modified(path: &&Path) -> Option<SystemTime> {
+    path.metadata().and_then(|about| about.modified()).ok()
+}
+
+fn is_locked(path: &Path) -> bool {
+    let lock = File::open(path).and_then(|file| lock_command(&file, libc::F_GETLK));
+    lock.is_ok_and(|lock| lock.l_type != libc::F_UNLCK as libc::c_short)
 }
 
 /// Not `File::try_lock`: a forked child would inherit that lock, and keep it from the server that is started after a crash.

@@ -77,7 +77,11 @@ fn load(ctx: Context, arguments: &[Str]) -> Result<(), String> {
 /// Last, because a server that refuses the module unloads its code, which the file's thread would still be running.
 fn start_engine(ctx: Context) -> Result<(), String> {
     let port = ctx.info(c"server").number(c"tcp_port").unwrap_or(0);
-    let found = MODULE.guard_file.open(port).map_err(|cause| format!("the server's directory is unknown: {cause}"))?;
+    let addresses = ["bind", "unixsocket"].map(|name| ctx.ask(c"CONFIG", &["GET", name]).unwrap_or_default()).join(" ");
+    let found = MODULE
+        .guard_file
+        .open(port, &addresses)
+        .map_err(|cause| format!("the server's directory is unknown: {cause}"))?;
     let found = found.as_ref().map(|(bytes, is_own)| FoundFile { bytes, is_own: *is_own });
     MODULE.engine.start(&Redis::without_client(ctx), found, MODULE.persistence.start(ctx));
     Ok(())

@@ -38,11 +38,12 @@ impl Replication for Redis<'_> {
             return 0;
         }
         let reply = self.ctx.ask(c"PUBSUB", &["NUMSUB", "__sentinel__:hello"]);
-        reply.and_then(|count| count.parse().ok()).unwrap_or_else(|| self.talking_sentinels())
+        // A server that hides both its channels and its clients may have a Sentinel.
+        reply.and_then(|count| count.parse().ok()).or_else(|| ask_for_sentinels(self.ctx)).unwrap_or(1)
     }
 
     fn talking_sentinels(&self) -> usize {
-        self.ctx.ask(c"CLIENT", &["LIST", "TYPE", "normal"]).map_or(0, |clients| talking_sentinels(&clients))
+        ask_for_sentinels(self.ctx).unwrap_or(0)
     }
 
     fn cluster_view(&self) -> Option<ClusterView> {
@@ -61,6 +62,10 @@ unsafe extern "C" fn event_loop_turned(
         let redis = Redis::without_client(unsafe { Context::from_raw(ctx) });
         catch_panic(|| redis.module.engine.before_sleep(&redis));
     }
+}
+
+fn ask_for_sentinels(ctx: Context) -> Option<usize> {
+    ctx.ask(c"CLIENT", &["LIST", "TYPE", "normal"]).map(|clients| talking_sentinels(&clients))
 }
 
 /// By name, since servers add fields.

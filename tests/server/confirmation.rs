@@ -233,3 +233,24 @@ fn after_a_restart_a_renewal_that_cannot_wait_trusts_no_loaded_lease() {
     primary.conn().eventually("LOCK.HELD held a", "1");
     assert_eq!(in_multi(&mut primary.conn(), "LOCK.RENEW held a 600000"), "[0]");
 }
+
+#[test]
+fn a_replica_that_lags_steadily_is_left_out_and_stays_out() {
+    let (primary, _replica, link) = pair_with_proxy("lock.replica-timeout-ms 3000");
+    let mut c = primary.conn();
+    link.delay_replies(Duration::from_millis(1300));
+    wait_until("grants resume", || matches!(c.value("LOCK.ACQUIRE k a 60000 DEPTH 1"), Value::Int(_)));
+    let_pass(&mut c, 3000);
+    assert_eq!(c.info_int("lock_replicas_counted"), 0);
+}
+
+#[test]
+fn a_replica_that_reconnects_beside_its_dead_link_counts_once() {
+    let (primary, replica, link) = pair_with_proxy("");
+    let mut c = primary.conn();
+    link.black_hole(true);
+    replica.conn().ok(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
+    c.wait_for_info("connected_slaves", 2);
+    let_pass(&mut c, 1000);
+    assert_eq!(c.info_int("lock_replicas_counted"), 1);
+}

@@ -57,6 +57,19 @@ fn a_primary_that_its_sentinels_do_not_talk_to_never_leaves_a_replica_out() {
 }
 
 #[test]
+fn a_lone_sentinel_does_not_let_two_late_replicas_be_left_out() {
+    let (primary, mut c) = with("lock.replica-timeout-ms 1000");
+    let replicas = [primary.replica(""), primary.replica("")];
+    let mut subscriber = primary.conn();
+    c.ok("CLIENT SETNAME sentinel-01234567-cmd");
+    subscriber.run("SUBSCRIBE __sentinel__:hello");
+    c.wait_for_info("lock_sentinels", 1);
+    drop(replicas);
+    let_pass(&mut c, 2500);
+    c.fails("LOCK.ACQUIRE k a 60000", "TRYAGAIN", "too few Sentinels");
+}
+
+#[test]
 fn a_forced_failover_loses_no_reported_lease() {
     let (primary, replica, link) = pair_with_proxy("");
     let mut c = primary.conn();

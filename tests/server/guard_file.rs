@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use lock_core::engine::guard_file::{self, Header, UNIT};
-use lock_harness::project_root;
+use lock_harness::{Process, free_port, module_path, project_root, server_binary};
 
 use crate::support::*;
 
@@ -21,7 +22,7 @@ int fdatasync(int fd) {
 "#;
 
 fn path_of(server: &Server) -> PathBuf {
-    server.dir().join(format!("lock-guard-{}.bin", server.port))
+    server.dir().join(format!("lock-guard-{}-{:08x}.bin", server.port, crc32fast::hash(b"127.0.0.1 ")))
 }
 
 fn fixture(file: &str) -> PathBuf {
@@ -148,6 +149,63 @@ fn a_restart_on_another_port_finds_the_old_file() {
     let server = in_dir(dir.path());
     server.conn().expect("LOCK.HELD k a", "1");
     server.conn().fails("LOCK.ACQUIRE other a 1000", "TRYAGAIN", "restart");
+}
+
+#[test]
+fn servers_that_share_a_directory_and_a_port_number_are_told_apart() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut first = in_dir(dir.path());
+    first.conn().int("LOCK.ACQUIRE k first 600000");
+    let bind = format!("bind 127.0.0.2\nport {}\ndir \"{}\"", first.port, dir.path().display());
+    let config = format!("{bind}\nsave \"\"\nloadmodule \"{}\"\n", module_path().display());
+    fs::write(dir.path().join("second.conf"), config).unwrap();
+    let mut command = Command::new(server_binary());
+    let _second = Process::spawn(command.arg(dir.path().join("second.conf")).stdout(Stdio::null()));
+    let url = format!("redis://127.0.0.2:{}", first.port);
+    wait_until("the second server is up", || Conn::open(&url).is_ok());
+    Conn::open(&url).unwrap().int("LOCK.ACQUIRE k second 600000");
+    first.restart();
+    assert_eq!(info(&mut first.conn(), "k").tokens(), ["first"]);
+}
+
+#[test]
+fn a_start_finds_the_file_that_its_predecessor_has_not_let_go_of() {
+    let dir = tempfile::tempdir().unwrap();
+    let old = in_dir(dir.path());
+    let mut c = old.conn();
+    c.int("LOCK.ACQUIRE k a 600000");
+    // It gives up its port and keeps its file, as a server does that is exiting.
+    c.ok(&format!("CONFIG SET port {}", free_port()));
+    let config = format!("port {}\nbind 127.0.0.1\nsave \"\"\nloadmodule \"{}\"\n", old.port, module_path().display());
+    fs::write(dir.path().join("new.conf"), config).unwrap();
+    let mut command = Command::new(server_binary());
+    let _new = Process::spawn(command.arg("new.conf").current_dir(dir.path()).stdout(Stdio::null()));
+    wait_until("the new server has the hold", || {
+        Conn::open(&old.url()).is_ok_and(|mut c| c.run("LOCK.HELD k a") == "1")
+    });
+}
+
+#[test]
+fn a_script_that_the_debugger_rolls_back_leaves_the_file_alone() {
+    let (mut server, mut c) = start();
+    c.int("LOCK.ACQUIRE k a 600000");
+    let mut session = server.conn();
+    session.ok("SCRIPT DEBUG YES");
+    session.run("EVAL return(redis.call('LOCK.RELEASE',KEYS[1],'a')) 1 k");
+    assert!(session.run("continue").contains("<endsession>"));
+    server.restart();
+    server.conn().expect("LOCK.HELD k a", "1");
+}
+
+#[test]
+fn a_slow_disk_does_not_stop_the_server_for_a_script_or_a_brief_lease() {
+    let server = Server::with_preload("", BAD_DISK, &[]);
+    let mut c = server.conn();
+    fs::write(server.dir().join("stuck"), "").unwrap();
+    let _first = server.blocked("LOCK.ACQUIRE first a 30000");
+    let_pass(&mut c, 1500);
+    c.fails("EVAL return(redis.call('LOCK.ACQUIRE',KEYS[1],'a',30000)) 1 k", "TRYAGAIN", "the disk is slow");
+    c.fails("LOCK.ACQUIRE k a 100", "TRYAGAIN", "the hold ended");
 }
 
 #[test]

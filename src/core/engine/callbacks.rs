@@ -155,7 +155,7 @@ impl Engine {
         // At once, because a timer would fire only after the first clients had been served.
         let restores = self.guard.is_restoring() && server.is_primary();
         if restores {
-            self.tick(server);
+            self.restore_holds(server);
         }
         let Ok(state) = self.state.try_borrow() else { return };
         let has_replicated = self.guard.heartbeat(server) || restores;

@@ -6,7 +6,8 @@ use super::deadlock::Failure;
 use super::server::{Server, SlotState};
 use super::state::Engine;
 use crate::lock::{
-    Acquire, Acquired, Answer, Depth, Fence, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token, live_hold,
+    Acquire, Acquired, Answer, Depth, Fence, Millis, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token,
+    live_hold,
 };
 
 /// The reply to an ACQUIRE or a RENEW.
@@ -26,6 +27,7 @@ impl Engine {
             return Err(Refusal::CannotWait.into());
         }
         require_timer_for(server, name, request.terms.tie)?;
+        self.refuse_to_stall(server, request.terms.ttl_ms)?;
         self.guard.prepare_for(server, request.terms.ttl_ms);
         let (acquired, id) = match request.holding.is_empty() {
             true => self.change(server, (name, Cause::Command(request.token)), |lock| lock.acquire(request))?,
@@ -57,6 +59,7 @@ impl Engine {
 
     pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Outcome, Refusal> {
         require_timer_for(server, name, request.tie)?;
+        self.refuse_to_stall(server, request.ttl_ms)?;
         let is_stopped =
             self.confirmation.is_late() && request.replicas != Some(0) && server.waiting_connection().is_some();
         let (left_ms, _) = self.change(server, (name, Cause::Command(request.token)), |lock| match is_stopped {
@@ -102,6 +105,13 @@ impl Engine {
             },
         );
         verdict.inspect_err(|refusal| self.stats.count_refusal(*refusal))
+    }
+
+    /// A call that cannot be blocked waits for the disk by stopping the whole server, so it must not wait for a slow one.
+    #[inline(always)]
+    fn refuse_to_stall(&self, server: &impl Server, ttl_ms: Millis) -> Result<(), Refusal> {
+        let would_stall = self.guard.would_stall(server, ttl_ms) && server.waiting_connection().is_none();
+        if would_stall { Err(Refusal::SlowDisk) } else { Ok(()) }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::lock::{Millis, Name, Refusal, Renew, earliest, refuse_queue, sweep_qu
 
 /// Nothing reports that a slot is served again.
 const SLOT_POLL_MS: Millis = 100;
+const RESTORE_SLICE_US: i64 = 500_000;
 
 /// Keeps a tick from writing where a client's command could not.
 struct Gate {
@@ -39,11 +40,7 @@ impl Engine {
         }
         self.deliver(server, &mut state);
         let mut gate = Gate { is_shut: server.writes_are_paused(), must_ask: true };
-        let end_us = match self.guard.is_restoring() && server.is_primary() {
-            // No lock is served until this is done.
-            true => tick.latest_end_us(),
-            false => tick.end_us(state.registry.oldest_task_at().filter(|_| !gate.is_shut)),
-        };
+        let end_us = tick.end_us(state.registry.oldest_task_at().filter(|_| !gate.is_shut));
         while self.take_turns(server, &mut state, &mut gate) && server.steady_us() < end_us {}
 
         self.inbox.announce_expired(server);
@@ -58,6 +55,16 @@ impl Engine {
         if tick.may_set_timer(now_us) {
             drop(tick);
             self.plan(server, &state.registry, now_us, gate.is_shut);
+        }
+    }
+
+    /// Brings forgotten leases back in a long slice, since no lock is served until they all are.
+    pub(super) fn restore_holds(&self, server: &impl Server) {
+        let Ok(mut state) = self.state() else { return };
+        let mut gate = Gate { is_shut: server.writes_are_paused(), must_ask: true };
+        let end_us = server.steady_us() + RESTORE_SLICE_US;
+        while !gate.is_shut && server.steady_us() < end_us && self.guard.is_restore_due(server.now()) {
+            self.restore_one_hold(server, &mut state, &mut gate, server.now());
         }
     }
 

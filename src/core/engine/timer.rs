@@ -91,11 +91,7 @@ impl Tick<'_> {
         let turn_us = (self.began.steady_us - self.due.steady_us).max(SLICE_US);
         let behind_ms = oldest_task_at.map_or(0, |at| self.began.wall_us / 1000 - at);
         let turns = (1 + behind_ms / BACKLOG_STEP_MS).clamp(1, MOST_TURNS);
-        (self.began.steady_us + turn_us * turns).min(self.latest_end_us())
-    }
-
-    pub fn latest_end_us(&self) -> i64 {
-        self.began.steady_us + LONGEST_TICK_US
+        self.began.steady_us + (turn_us * turns).min(LONGEST_TICK_US)
     }
 
     /// The server reads its clock once and then runs every timer that is due by that reading. After a step back, that

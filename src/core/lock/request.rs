@@ -99,6 +99,8 @@ pub enum Refusal {
     Unconfirmed,
     #[error("TRYAGAIN fewer replicas than REPLICAS asks for confirmed the lock in time")]
     TooFewReplicas,
+    #[error("TRYAGAIN the disk is slow to sync the restart guard's file, and MULTI and scripts cannot wait for it")]
+    SlowDisk,
     #[error("TRYAGAIN the hold ended while the reply waited for a replica or for the restart guard's file")]
     EndedUnconfirmed,
     #[error(

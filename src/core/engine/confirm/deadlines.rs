@@ -37,7 +37,7 @@ impl Deadlines {
         entry.last = change;
     }
 
-    /// A forgotten lease has come back, and its replicas may never have had it.
+    /// A forgotten lease has come back, which the replicas may never have had.
     pub fn note_restored(&mut self, replicas: &Replicas) {
         self.unnoted = replicas.batch();
     }

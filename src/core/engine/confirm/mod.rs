@@ -1,4 +1,4 @@
-//! Holds back the report of a lease until replicas and the restart guard have it. README.md has the rules.
+//! Holds back the report of a lease until replicas and the restart guard have it. ../README.md has the rules.
 
 mod calls;
 mod deadlines;
@@ -111,8 +111,9 @@ impl Confirmation {
     }
 
     pub fn stop(&self, server: &impl Server, timeout_ms: Millis) -> Option<Stop> {
-        let late_ms = (server.steady_us() - self.replicas.try_borrow().ok()?.last_late_since_us()?) / 1000;
-        let is_in_touch = self.quorum.try_borrow().ok()?.is_in_touch();
+        let replicas = self.replicas.try_borrow().ok()?;
+        let late_ms = (server.steady_us() - replicas.last_late_since_us()?) / 1000;
+        let is_in_touch = self.quorum.try_borrow().ok()?.is_in_touch(replicas.late());
         let cause = if is_in_touch { StopCause::LateReplica } else { StopCause::MaybeReplaced };
         Some(Stop { cause, left_ms: (timeout_ms - late_ms).max(1) })
     }

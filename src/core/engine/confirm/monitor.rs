@@ -3,7 +3,7 @@
 use super::quorum::Quorum;
 use super::replicas::Replicas;
 use crate::engine::inbox::Notice;
-use crate::engine::server::Server;
+use crate::engine::server::{Links, Server};
 use crate::engine::state::Engine;
 
 /// Heartbeats come `hz` times a second, which can be 500.
@@ -44,10 +44,7 @@ impl Engine {
             return;
         }
         let (was_late, before) = (confirmation.is_late(), confirmation.remembered());
-        let has_link_behind = self.judge_replicas(server);
-        if has_link_behind && may_replicate && !server.writes_are_paused() {
-            server.request_acks();
-        }
+        self.judge_replicas(server, may_replicate && !server.writes_are_paused());
         let remembered = confirmation.remembered();
         if remembered != before {
             self.guard.remember(server, remembered);
@@ -59,8 +56,7 @@ impl Engine {
         self.answer_calls(server);
     }
 
-    /// Returns whether a replica that could be promoted is connected and has not caught up.
-    fn judge_replicas(&self, server: &impl Server) -> bool {
+    fn judge_replicas(&self, server: &impl Server, may_ask: bool) {
         let (mut replicas, mut quorum) =
             (self.confirmation.replicas.borrow_mut(), self.confirmation.quorum.borrow_mut());
         let (links, now_us, timeout_ms) = (server.links(), server.steady_us(), self.limits.get().replica_timeout_ms);
@@ -71,33 +67,29 @@ impl Engine {
             quorum.expire_if_any_is_new(&links.replicas);
             quorum.look(server, was_late || was_frozen, links.replicas.len() > counted);
         }
+        let asks = may_ask && timeout_ms > 0 && has_link_behind(&links, &replicas, &quorum);
+        if asks {
+            server.request_acks();
+        }
         let judge = |replicas: &mut Replicas, quorum: &mut Quorum| {
             replicas.discount(quorum.take_newly_excluded());
-            replicas.observe(&links, quorum.never_promoted(), now_us, false);
-            replicas.judge(now_us, timeout_ms > 0)
+            replicas.observe(&links, quorum.never_promoted(), now_us, asks);
+            replicas.judge(now_us, timeout_ms > 0);
         };
-        let mut current = judge(&mut replicas, &mut quorum);
+        judge(&mut replicas, &mut quorum);
         if replicas.late() > 0 && !was_late {
             // The timeout needs to know at once who is in touch, and the late replica may be one that need not count.
             quorum.expire();
             quorum.look(server, true, false);
-            current = judge(&mut replicas, &mut quorum);
+            judge(&mut replicas, &mut quorum);
         }
-        quorum.note_links(&links.replicas);
-        if replicas.late() > 0 && !was_late {
-            server.warn("a replica is late: no lock is granted or renewed until it catches up or is left out");
-        }
-        if was_frozen || !quorum.is_in_touch() {
+        let all_count = !has_link_behind(&links, &replicas, &quorum);
+        quorum.note_links(&links.replicas, all_count);
+        log_changes(server, &replicas, counted, was_late);
+        if was_frozen || !quorum.is_in_touch(replicas.late()) {
             replicas.restart_timeouts(now_us);
         }
         leave_out_overdue(server, &mut replicas, &quorum, timeout_ms);
-        if replicas.counted() > counted {
-            server.inform(&format!("a replica has caught up: {} must now confirm each lock", replicas.counted()));
-        } else if was_late && replicas.late() == 0 && replicas.counted() == counted {
-            server.inform("no replica is late any more");
-        }
-        let promotable = links.replicas.iter().filter(|link| !quorum.never_promoted().contains(&link.address));
-        timeout_ms > 0 && promotable.count() > current
     }
 
     pub(in crate::engine) fn apply_replica_timeout(&self, server: &impl Server) {
@@ -115,10 +107,29 @@ impl Engine {
     }
 }
 
+/// Whether a replica that could be promoted is connected, and is late or not counted.
+fn has_link_behind(links: &Links, replicas: &Replicas, quorum: &Quorum) -> bool {
+    let promotable = links.replicas.iter().filter(|link| !quorum.never_promoted().contains(&link.address));
+    promotable.count() + replicas.late() > replicas.counted()
+}
+
+fn log_changes(server: &impl Server, replicas: &Replicas, counted_before: usize, was_late: bool) {
+    match (was_late, replicas.late() > 0) {
+        (false, true) => {
+            server.warn("a replica is late: no lock is granted or renewed until it catches up or is left out")
+        }
+        (true, false) => server.inform("no replica is late any more"),
+        _ => {}
+    }
+    if replicas.counted() > counted_before {
+        server.inform(&format!("a replica has caught up: {} must now confirm each lock", replicas.counted()));
+    }
+}
+
 fn leave_out_overdue(server: &impl Server, replicas: &mut Replicas, quorum: &Quorum, timeout_ms: i64) {
     while let Some(late_ms) = replicas.first_late_since_us().map(|since_us| (server.steady_us() - since_us) / 1000)
         && late_ms >= timeout_ms
-        && quorum.is_in_touch()
+        && quorum.is_in_touch(replicas.late())
         && quorum.has_heard_since(server.now() - late_ms)
     {
         replicas.leave_one_out();

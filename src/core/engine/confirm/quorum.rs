@@ -19,6 +19,7 @@ pub struct Quorum {
     /// `None` outside a cluster.
     voters: Option<Vec<Voter>>,
     never_promoted: Vec<String>,
+    all_linked_count: bool,
     newly_excluded: usize,
     is_in_touch: bool,
     /// The links' addresses at the last heartbeat.
@@ -39,9 +40,10 @@ impl Quorum {
         &self.never_promoted
     }
 
-    /// As of the last look.
-    pub fn is_in_touch(&self) -> bool {
-        self.is_in_touch
+    /// As of the last look. A lone Sentinel demotes the old primary only when it has moved all other replicas to the new
+    /// one, which can take any time. So its talking proves nothing while several are late.
+    pub fn is_in_touch(&self, late_replicas: usize) -> bool {
+        self.is_in_touch && !(self.sentinels == 1 && late_replicas > 1)
     }
 
     /// A cluster pings each node only every half `cluster-node-timeout`, so the lack of an unanswered ping proves nothing.
@@ -56,8 +58,9 @@ impl Quorum {
         }
     }
 
-    /// At the end of a heartbeat.
-    pub fn note_links(&mut self, links: &[Link]) {
+    /// At the end of a heartbeat. `all_count` if every link's replica that could be promoted is counted and not late.
+    pub fn note_links(&mut self, links: &[Link], all_count: bool) {
+        self.all_linked_count = all_count;
         self.linked = links.iter().map(|link| link.address.clone()).collect();
     }
 
@@ -114,7 +117,9 @@ impl Quorum {
         let view = view.unwrap_or_default();
         let is_newly_excluded =
             |address: &&String| view.never_promoted.contains(address) && !self.never_promoted.contains(address);
-        self.newly_excluded += self.linked.iter().filter(is_newly_excluded).count();
+        if self.all_linked_count {
+            self.newly_excluded += self.linked.iter().filter(is_newly_excluded).count();
+        }
         (self.voters, self.never_promoted) = (Some(view.voters), view.never_promoted);
     }
 }

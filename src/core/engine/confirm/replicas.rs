@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 
 use crate::engine::server::{Links, Offset};
 
-/// How long a replica has to acknowledge a change, once it has been asked to.
-const ACK_US: i64 = 1_000_000;
+/// How long a replica has to acknowledge a change, once it has been asked to. Two heartbeats pass before it is judged, so
+/// a replica that makes calls give up after their second is always found to be late.
+const ACK_US: i64 = 800_000;
 /// A replica that is not asked acknowledges once a second.
-const UNASKED_ACK_US: i64 = 2 * ACK_US;
+const UNASKED_ACK_US: i64 = 2_000_000;
 
 /// A change's offset is not known when it is made. So changes are grouped in numbered batches, and each reading of the
 /// stream's end closes one.
@@ -35,6 +36,10 @@ pub struct Replicas {
     /// Those that are not due yet, oldest first.
     samples: VecDeque<Sample>,
     last_due: Sample,
+    /// The stream's end at the last reading, and when a link last appeared or fell behind. Only an acknowledgement past the
+    /// second raises the count or ends a lateness. A dead link, or one that lags steadily, can look current for a moment.
+    end: Offset,
+    to_pass: Offset,
     batch: Batch,
     first_unconfirmed_batch: Batch,
     last_judged_us: i64,
@@ -90,7 +95,10 @@ impl Replicas {
         let mut acks: Vec<_> = loaded.map(|link| (link.acked, !never_promoted.contains(&link.address))).collect();
         acks.sort_unstable_by_key(|ack| Reverse(*ack));
         let has_changed = acks != self.acks;
-        self.acks = acks;
+        if acks.len() > self.acks.len() {
+            self.to_pass = links.offset;
+        }
+        (self.acks, self.end) = (acks, links.offset);
 
         self.batch += 1;
         let due_us = now_us + if is_asked { ACK_US } else { UNASKED_ACK_US };
@@ -113,8 +121,8 @@ impl Replicas {
         has_changed
     }
 
-    /// Decides who is late, and counts any replica that has caught up if `may_count`. Returns how many are not late.
-    pub fn judge(&mut self, now_us: i64, may_count: bool) -> usize {
+    /// Decides who is late, and counts any replica that has caught up if `may_count`.
+    pub fn judge(&mut self, now_us: i64, may_count: bool) {
         // By the time of the call before, so that after a stall the server has had a turn to read what arrived meanwhile.
         let cutoff_us = std::mem::replace(&mut self.last_judged_us, now_us);
         while let Some(due) = self.samples.front().copied().filter(|sample| sample.due_us <= cutoff_us) {
@@ -122,11 +130,15 @@ impl Replicas {
             self.samples.pop_front();
         }
         let current = self.promotable().filter(|acked| *acked >= self.last_due.offset).count();
+        let proven = self.promotable().filter(|acked| *acked >= self.last_due.offset && *acked > self.to_pass).count();
         if may_count {
-            self.counted = self.counted.max(current);
+            self.counted = self.counted.max(proven);
         }
-        self.late_since_us.resize(self.counted.saturating_sub(current), now_us);
-        current
+        let late = self.late().clamp(self.counted.saturating_sub(current), self.counted.saturating_sub(proven));
+        if late > self.late() {
+            self.to_pass = self.end;
+        }
+        self.late_since_us.resize(late, now_us);
     }
 
     pub fn restart_timeouts(&mut self, now_us: i64) {

@@ -1,4 +1,4 @@
-//! The restart guard: keeps on disk what a restart needs to wait out the leases that it has lost. README.md has the rules.
+//! The restart guard: keeps on disk what a restart needs to wait out the leases that it has lost. ../README.md has the rules.
 
 pub mod file;
 mod records;
@@ -20,6 +20,8 @@ const LONG_LEASE_MS: Millis = 60_000;
 /// The horizon is moved this far past what is needed, each time that its lead has shrunk to the least.
 const LEAD_MS: Millis = 4500;
 const LEAST_LEAD_MS: Millis = 3500;
+/// A horizon that is no longer needed. It is not 0, which says that the server has never had a lock.
+const PAST: Millis = 1;
 /// A lease this short could end while its reply waits for the disk.
 const BRIEF_LEASE_MS: Millis = 500;
 
@@ -38,7 +40,6 @@ struct Inner {
     /// `lock.restart-guard`.
     is_enabled: bool,
     syncs_every_write: bool,
-    had_file: bool,
     must_tell_replicas: bool,
     /// While a cluster is down, restoring is not tried again before this.
     restore_at: Millis,
@@ -65,6 +66,7 @@ struct Summary {
     synced_horizon: Millis,
     has_records: bool,
     has_forgotten: bool,
+    is_disk_slow: bool,
     has_deferred_work: bool,
 }
 
@@ -96,12 +98,19 @@ impl RestartGuard {
     }
 
     /// Comes before an ACQUIRE. A brief lease waits for the disk before it begins, and the whole server with it. That
-    /// happens only after an idle time, since each such call keeps the horizon ahead.
+    /// happens only after an idle time, since each such call keeps the horizon ahead, and not while the disk is slow.
     #[inline(always)]
     pub fn prepare_for(&self, server: &impl Server, ttl_ms: Millis) {
         if ttl_ms <= BRIEF_LEASE_MS && server.is_primary() {
             self.cover_before_grant(server, server.now() + ttl_ms);
         }
+    }
+
+    /// Whether a lease of this length would have to wait for a disk that is known to be slow.
+    #[inline(always)]
+    pub fn would_stall(&self, server: &impl Server, ttl_ms: Millis) -> bool {
+        let horizon = |now| horizon_for(now + ttl_ms, now);
+        self.summary.get().is_disk_slow && horizon(server.now()) > self.synced_horizon()
     }
 
     /// Takes in what a step has done, before anyone is told.
@@ -192,7 +201,7 @@ impl RestartGuard {
     pub fn set_enabled(&self, server: &impl Server, is_enabled: bool) {
         self.reconfigure(server, |inner| {
             if std::mem::replace(&mut inner.is_enabled, is_enabled) && !is_enabled {
-                inner.storage.header.horizon = 0;
+                inner.storage.header.horizon = inner.storage.header.horizon.min(PAST);
                 inner.records.drop_forgotten(server, &mut inner.storage, None);
                 self.grace_end_us.set(None);
             }
@@ -218,7 +227,7 @@ impl RestartGuard {
         }
         self.update(|Inner { records, storage, .. }| {
             records.sweep(server, storage, server.now());
-            storage.heartbeat(server);
+            storage.heartbeat(server, records.held_count() > 0);
         });
         self.tell_replicas(server)
     }
@@ -241,7 +250,7 @@ impl RestartGuard {
 
     pub fn report(&self, field: &mut impl FnMut(&str, u64)) {
         let Ok(inner) = self.inner.try_borrow() else { return };
-        field("restart_guard_failing", inner.storage.is_failing().into());
+        field("restart_guard_failing", inner.storage.lacks_anything().into());
         field("recorded_leases", inner.records.held_count() as u64);
     }
 
@@ -259,7 +268,7 @@ impl RestartGuard {
             return;
         }
         self.update(|inner| {
-            if inner.is_on() && deadline > inner.storage.synced_horizon() {
+            if inner.is_on() && deadline > inner.storage.synced_horizon() && !inner.storage.is_slow() {
                 inner.storage.header.horizon = inner.storage.header.horizon.max(deadline + LEAD_MS);
                 inner.storage.sync_now(server);
             } else if inner.is_on() {
@@ -315,8 +324,15 @@ impl RestartGuard {
             false => (Millis::MAX, Millis::MAX),
         };
         let has_deferred_work = records.has_blocks_to_erase() || !imported.is_empty();
-        let has_forgotten = records.has_forgotten();
-        self.summary.set(Summary { idle_until, synced_horizon, has_records, has_forgotten, has_deferred_work });
+        let (has_forgotten, is_disk_slow) = (records.has_forgotten(), storage.is_slow());
+        self.summary.set(Summary {
+            idle_until,
+            synced_horizon,
+            has_records,
+            has_forgotten,
+            is_disk_slow,
+            has_deferred_work,
+        });
         outcome
     }
 }

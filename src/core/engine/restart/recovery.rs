@@ -2,7 +2,7 @@
 
 use super::file::{self, Header, Remembered};
 use super::records::Records;
-use super::{Inner, LEAD_MS, LONG_LEASE_MS, RestartGuard, horizon_for};
+use super::{Inner, LEAD_MS, LONG_LEASE_MS, PAST, RestartGuard, horizon_for};
 use crate::engine::id::LockId;
 use crate::engine::server::Server;
 use crate::lock::format::{self, FormatError};
@@ -30,8 +30,7 @@ impl RestartGuard {
         syncs_every_write: bool,
     ) -> Remembered {
         self.update(|inner| {
-            (inner.is_enabled, inner.syncs_every_write, inner.had_file) =
-                (is_enabled, syncs_every_write, found.is_some());
+            (inner.is_enabled, inner.syncs_every_write) = (is_enabled, syncs_every_write);
             let Some(found) = found else { return Remembered::default() };
             let grace_ms = load(server, inner, found);
             self.set_grace(server, grace_ms);
@@ -45,13 +44,13 @@ impl RestartGuard {
     /// After a shutdown that loses nothing, only what this run had itself forgotten is left to wait for.
     pub fn close(&self, server: &impl Server) {
         let horizon = match self.grace_left_ms(server) {
-            0 => 0,
-            left_ms => server.now() + left_ms,
+            0 => None,
+            left_ms => Some(server.now() + left_ms),
         };
         self.update(|Inner { records, storage, .. }| {
             if !storage.is_unused() {
                 records.drop_held(server, storage, None);
-                storage.header.horizon = horizon;
+                storage.header.horizon = horizon.unwrap_or(storage.header.horizon.min(PAST));
                 storage.sync_now(server);
             }
         });
@@ -76,13 +75,19 @@ impl RestartGuard {
         Some(if (now..=now + CLUSTER_POLL_MS).contains(&at) { at } else { now })
     }
 
+    pub fn is_restore_due(&self, now: Millis) -> bool {
+        self.next_restore_at(now).is_some_and(|at| at <= now)
+    }
+
     pub fn postpone_restoring(&self, now: Millis) {
         self.update(|inner| inner.restore_at = now + CLUSTER_POLL_MS);
     }
 
     /// The lease to bring back next, if one is due. `drop_next_forgotten` follows once that is done.
     pub fn next_forgotten(&self, server: &impl Server, now: Millis) -> Option<(LockId, Hold)> {
-        self.next_restore_at(now).filter(|at| *at <= now)?;
+        if !self.is_restore_due(now) {
+            return None;
+        }
         let next = self.inner.borrow().records.next_forgotten(server);
         if next.is_none() {
             self.drop_next_forgotten(server);
@@ -129,7 +134,7 @@ impl RestartGuard {
         });
     }
 
-    /// Returns whether it has sent anything. A server that has never had a lock or a file cannot vouch for what came
+    /// Returns whether it has sent anything. A server that has never had a lock cannot vouch for what came
     /// before it, and its replicas may not even have the module.
     pub(super) fn tell_replicas(&self, server: &impl Server) -> bool {
         let is_due = self.inner.borrow().must_tell_replicas && !self.is_restoring();
@@ -138,7 +143,7 @@ impl RestartGuard {
         }
         let has_history = self.update(|inner| {
             inner.must_tell_replicas = false;
-            inner.had_file || self.latest_deadline.get() > 0
+            inner.storage.header.horizon > 0 || self.latest_deadline.get() > 0
         });
         if has_history {
             server.tell_replicas(&format::encode_grace(self.grace_left_ms(server)));
@@ -169,7 +174,7 @@ fn load(server: &impl Server, inner: &mut Inner, FoundFile { bytes, is_own }: Fo
     if !*is_enabled {
         grace_ms = 0;
     }
-    storage.header.horizon = if grace_ms > 0 { now + grace_ms } else { 0 };
+    storage.header.horizon = if grace_ms > 0 { now + grace_ms } else { header.horizon.min(PAST) };
     storage.header.remembered = if is_own { header.remembered } else { Remembered::default() };
     if records.has_forgotten() && *is_enabled {
         storage.sync_now(server);

@@ -10,6 +10,7 @@ use crate::lock::Millis;
 const SECTOR_UNITS: u32 = 4;
 /// Records are synced this long after they are written, and a file that has failed is tried again this often.
 const SYNC_INTERVAL_US: i64 = 500_000;
+const SLOW_SYNC_US: i64 = 1_000_000;
 
 #[derive(Default)]
 pub struct Storage {
@@ -21,7 +22,10 @@ pub struct Storage {
     synced_horizon: Millis,
     last_sync_us: i64,
     has_unsynced_records: bool,
+    /// Whether the last sync failed, whether the running one is overdue, and whether a record could not be written.
     is_failing: bool,
+    is_slow: bool,
+    has_lost_record: bool,
     has_warned: bool,
     /// The units in use or free, after the header.
     units: u32,
@@ -36,8 +40,12 @@ impl Storage {
         if self.is_failing { Millis::MAX } else { self.synced_horizon }
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.is_failing
+    pub fn lacks_anything(&self) -> bool {
+        self.is_failing || self.has_lost_record
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.is_slow && self.running.is_some()
     }
 
     pub fn is_unused(&self) -> bool {
@@ -83,7 +91,9 @@ impl Storage {
         }
     }
 
-    pub fn heartbeat(&mut self, server: &impl Server) {
+    pub fn heartbeat(&mut self, server: &impl Server, has_records: bool) {
+        self.has_lost_record &= has_records;
+        self.is_slow = self.running.is_some() && server.steady_us() >= self.last_sync_us + SLOW_SYNC_US;
         if (self.has_unsynced_records || self.is_failing) && server.steady_us() >= self.last_sync_us + SYNC_INTERVAL_US
         {
             self.start_sync(server);
@@ -119,7 +129,8 @@ impl Storage {
 
     fn note_sync(&mut self, server: &impl Server, horizon: Millis, has_succeeded: bool) {
         if !has_succeeded {
-            return self.fail(server);
+            self.is_failing = true;
+            return self.warn(server);
         }
         self.is_failing = false;
         self.synced_horizon = self.synced_horizon.max(horizon).min(self.sent.horizon);
@@ -140,7 +151,8 @@ impl Storage {
     fn write_buffer(&mut self, server: &impl Server, block: Block) {
         self.has_unsynced_records = true;
         if !server.write_at(block.offset(), &self.buffer) {
-            self.fail(server);
+            self.has_lost_record = true;
+            self.warn(server);
         }
         // A key can be as long as 512 MB.
         self.buffer.clear();
@@ -148,8 +160,7 @@ impl Storage {
     }
 
     #[cold]
-    fn fail(&mut self, server: &impl Server) {
-        self.is_failing = true;
+    fn warn(&mut self, server: &impl Server) {
         if !std::mem::replace(&mut self.has_warned, true) {
             server.warn(
                 "locks are not protected: a restart can give one a second holder, because the restart guard's file \
