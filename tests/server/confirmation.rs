@@ -246,11 +246,25 @@ fn a_replica_that_lags_steadily_is_left_out_and_stays_out() {
 
 #[test]
 fn a_replica_that_reconnects_beside_its_dead_link_counts_once() {
-    let (primary, replica, link) = pair_with_proxy("");
-    let mut c = primary.conn();
-    link.black_hole(true);
-    replica.conn().ok(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
-    c.wait_for_info("connected_slaves", 2);
-    let_pass(&mut c, 1000);
-    assert_eq!(c.info_int("lock_replicas_counted"), 1);
+    let (primary, mut c) = start();
+    let connect = || {
+        let mut link = primary.conn();
+        link.ok("REPLCONF listening-port 1");
+        link.send("PSYNC ? -1");
+        link
+    };
+    let acknowledge =
+        |c: &mut Conn, link: &mut Conn| link.send(&format!("REPLCONF ACK {}", c.info("master_repl_offset")));
+    let mut dead = connect();
+    wait_until("the first link counts", || {
+        acknowledge(&mut c, &mut dead);
+        c.info_int("lock_replicas_counted") == 1
+    });
+    let (mut live, began) = (connect(), Instant::now());
+    wait_until("the first link has had time to look late", || {
+        acknowledge(&mut c, &mut live);
+        assert_eq!(c.info_int("lock_replicas_counted"), 1);
+        began.elapsed() > Duration::from_secs(2)
+    });
+    assert_eq!(c.info_int("connected_slaves"), 2);
 }

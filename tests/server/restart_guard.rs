@@ -86,6 +86,19 @@ fn a_long_lease_displaces_the_older_hold_of_a_stale_snapshot() {
 }
 
 #[test]
+fn a_stale_snapshot_opens_no_place_under_a_limit_while_its_holder_has_a_lease() {
+    let (mut server, mut c) = start();
+    let take = |c: &mut Conn, token: &str, ttl_ms| c.int(&format!("LOCK.ACQUIRE k {token} {ttl_ms} SHARED LIMIT 2"));
+    take(&mut c, "stays", 600000);
+    take(&mut c, "leaves", 100000);
+    c.ok("SAVE");
+    c.expect("LOCK.RELEASE k leaves", "0");
+    take(&mut c, "joins", 600000);
+    let_horizon_pass(&mut server);
+    assert_eq!(info(&mut server.conn(), "k").tokens(), ["stays", "joins"]);
+}
+
+#[test]
 fn long_leases_follow_flushdb_swapdb_and_restore() {
     let (mut server, mut c) = start();
     for db in 0..3 {

@@ -246,13 +246,18 @@ impl Lock<'_> {
 
     /// Brings back a hold that the server has forgotten. The key may have been loaded from before or after the hold's
     /// time, so of two holds that cannot both stand, the one with the higher fence stays.
+    ///
+    /// Under a LIMIT the fences do not say which holder has left, so the holds that end last stay. If one of those is the
+    /// one that left, it keeps a place closed for as long as the hold that it displaces would have.
     pub fn restore(&mut self, mut hold: Hold) {
-        let own = self.holds.get(hold.token.bytes());
+        let (own, occupancy) = (self.holds.get(hold.token.bytes()), self.holds.occupancy());
         let is_superseded = match own {
             Some(own) => own.fence > hold.fence,
-            None => {
-                !self.holds.occupancy().admits(hold.mode) && self.holds.iter().any(|other| other.fence > hold.fence)
+            None if occupancy.admits(hold.mode) => false,
+            None if hold.mode != Mode::EXCLUSIVE && hold.mode == occupancy.mode => {
+                self.holds.first_to_end().is_some_and(|first| first.deadline > hold.deadline)
             }
+            None => self.holds.iter().any(|other| other.fence > hold.fence),
         };
         if is_superseded || !hold.is_live(self.conditions.now) || self.conditions.obstacle.is_some() {
             return;
@@ -265,8 +270,8 @@ impl Lock<'_> {
         }
         self.end(hold.token.bytes(), Ending::Released);
         while !self.holds.occupancy().admits(hold.mode) {
-            let Some(oldest) = self.holds.iter().next().cloned() else { break };
-            self.end(oldest.token.bytes(), Ending::Released);
+            let Some(first) = self.holds.first_to_end().cloned() else { break };
+            self.end(first.token.bytes(), Ending::Released);
         }
         self.update(hold);
     }
