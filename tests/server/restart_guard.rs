@@ -90,7 +90,7 @@ fn a_stale_snapshot_opens_no_place_under_a_limit_while_its_holder_has_a_lease() 
     let (mut server, mut c) = start();
     let take = |c: &mut Conn, token: &str, ttl_ms| c.int(&format!("LOCK.ACQUIRE k {token} {ttl_ms} SHARED LIMIT 2"));
     take(&mut c, "stays", 600000);
-    take(&mut c, "leaves", 100000);
+    take(&mut c, "leaves", 900000);
     c.ok("SAVE");
     c.expect("LOCK.RELEASE k leaves", "0");
     take(&mut c, "joins", 600000);

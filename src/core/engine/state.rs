@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 
+use hashbrown::HashSet;
+
 use super::blocked::BlockedCalls;
 use super::confirm::Confirmation;
 use super::inbox::{Inbox, Notice};
@@ -10,7 +12,9 @@ use super::restart::RestartGuard;
 use super::server::{Content, Server};
 use super::stats::Stats;
 use super::timer::Timer;
-use crate::lock::{Answer, Conditions, Depth, Effects, Fences, Millis, Obstacle, RecentReleases, Refusal, earliest};
+use crate::lock::{
+    Answer, Conditions, Depth, Effects, Fence, Fences, Millis, Obstacle, RecentReleases, Refusal, earliest,
+};
 
 /// Nothing reports the end of a write pause.
 pub(super) const PAUSE_POLL_MS: Millis = 5;
@@ -49,6 +53,8 @@ pub(super) struct State {
     pub blocked: BlockedCalls,
     pub releases: RecentReleases,
     pub watches_connections: bool,
+    /// The forgotten leases that have come back, until all have.
+    pub restored: HashSet<Fence>,
     pub deadlock_logged_us: Option<i64>,
     /// The time of the step that `effects` is from.
     pub stepped_at: Millis,

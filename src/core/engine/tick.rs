@@ -114,10 +114,17 @@ impl Engine {
             SlotState::Served => {
                 self.fences.raise(hold.fence);
                 self.confirmation.restored();
-                self.step(server, state, (id.name(), Cause::Timer), |lock| lock.restore(hold));
+                let (mut restored, fence) = (std::mem::take(&mut state.restored), hold.fence);
+                let subject = (id.name(), Cause::Timer);
+                self.step(server, state, subject, |lock| lock.restore(hold, |fence| restored.contains(&fence)));
+                restored.insert(fence);
+                state.restored = restored;
             }
         }
         self.guard.drop_next_forgotten(server);
+        if !self.guard.is_restoring() {
+            state.restored = Default::default();
+        }
     }
 
     fn renew_tie(&self, server: &impl Server, state: &mut State, row: &Row, slot: SlotState, now: Millis) {

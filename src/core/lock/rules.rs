@@ -245,19 +245,20 @@ impl Lock<'_> {
     }
 
     /// Brings back a hold that the server has forgotten. The key may have been loaded from before or after the hold's
-    /// time, so of two holds that cannot both stand, the one with the higher fence stays.
-    ///
-    /// Under a LIMIT the fences do not say which holder has left, so the holds that end last stay. If one of those is the
-    /// one that left, it keeps a place closed for as long as the hold that it displaces would have.
-    pub fn restore(&mut self, mut hold: Hold) {
-        let (own, occupancy) = (self.holds.get(hold.token.bytes()), self.holds.occupancy());
+    /// time, so of two holds that cannot both stand, the one with the higher fence stays. Under a LIMIT the fence does
+    /// not say which of the others has ended, so one that is not `is_restored` goes: if its lease runs, the grace period
+    /// covers it, or its own record is still to come.
+    pub fn restore(&mut self, mut hold: Hold, is_restored: impl Fn(Fence) -> bool) {
+        let is_full = !self.holds.occupancy().admits(hold.mode);
+        let shares_limit = hold.mode != Mode::EXCLUSIVE && self.holds.occupancy().mode == hold.mode;
+        let own = self.holds.get(hold.token.bytes());
         let is_superseded = match own {
             Some(own) => own.fence > hold.fence,
-            None if occupancy.admits(hold.mode) => false,
-            None if hold.mode != Mode::EXCLUSIVE && hold.mode == occupancy.mode => {
-                self.holds.first_to_end().is_some_and(|first| first.deadline > hold.deadline)
+            // Only a power cut leaves too many records, and then the newest is one that was not synced.
+            None if shares_limit => {
+                is_full && self.holds.iter().all(|other| is_restored(other.fence) && other.fence < hold.fence)
             }
-            None => self.holds.iter().any(|other| other.fence > hold.fence),
+            None => is_full && self.holds.iter().any(|other| other.fence > hold.fence),
         };
         if is_superseded || !hold.is_live(self.conditions.now) || self.conditions.obstacle.is_some() {
             return;
@@ -270,8 +271,10 @@ impl Lock<'_> {
         }
         self.end(hold.token.bytes(), Ending::Released);
         while !self.holds.occupancy().admits(hold.mode) {
-            let Some(first) = self.holds.first_to_end().cloned() else { break };
-            self.end(first.token.bytes(), Ending::Released);
+            let unrecorded = self.holds.iter().find(|other| !is_restored(other.fence));
+            let newest = || self.holds.iter().max_by_key(|other| other.fence);
+            let Some(other) = unrecorded.or_else(newest).cloned() else { break };
+            self.end(other.token.bytes(), Ending::Released);
         }
         self.update(hold);
     }

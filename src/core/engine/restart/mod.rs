@@ -128,8 +128,12 @@ impl RestartGuard {
     pub fn received(&self, server: &impl Server, name: Name, hold: &Hold) {
         let is_from_own_disk = server.is_loading() && server.is_primary();
         if is_from_own_disk {
-            // The next start would load it again.
+            // The next start would load it again, so it needs no horizon. It does need a record, by which that start can
+            // tell it from a hold that has ended since the save.
             self.latest_deadline.set(self.latest_deadline.get().max(hold.deadline));
+            if hold.deadline > server.now() + LONG_LEASE_MS && self.inner.borrow().is_on() {
+                self.update(|Inner { records, storage, .. }| records.put(server, storage, name, hold, true));
+            }
         } else {
             self.held(server, name, hold, server.now());
         }
@@ -226,6 +230,10 @@ impl RestartGuard {
             self.grace_end_us.set(None);
         }
         self.update(|Inner { records, storage, .. }| {
+            // Under `appendfsync always` nothing else would note that the server has had a lock.
+            if self.latest_deadline.get() > 0 && !storage.is_unused() {
+                storage.header.horizon = storage.header.horizon.max(PAST);
+            }
             records.sweep(server, storage, server.now());
             storage.heartbeat(server, records.held_count() > 0);
         });

@@ -177,6 +177,7 @@ fn load(server: &impl Server, inner: &mut Inner, FoundFile { bytes, is_own }: Fo
     storage.header.horizon = if grace_ms > 0 { now + grace_ms } else { header.horizon.min(PAST) };
     storage.header.remembered = if is_own { header.remembered } else { Remembered::default() };
     if records.has_forgotten() && *is_enabled {
+        storage.pad(server);
         storage.sync_now(server);
     } else {
         *records = Records::default();

@@ -60,6 +60,11 @@ impl Storage {
         }
     }
 
+    /// A file that was cut inside its last block would otherwise look cut at the next start too.
+    pub fn pad(&self, server: &impl Server) {
+        server.truncate(u64::from(1 + self.units) * UNIT as u64);
+    }
+
     /// Cuts off all blocks. The header goes first, or a crash in between would leave a file that looks cut.
     pub fn clear(&mut self, server: &impl Server) {
         (self.units, self.free) = Default::default();
