@@ -84,6 +84,7 @@ fn a_closed_connection_leaves_its_unconfirmed_hold_for_the_resend() {
     let (primary, _replica, link, mut c) = lagging("");
     drop(primary.blocked("LOCK.ACQUIRE k a 60000 DEPTH 1 BLOCK 0"));
     c.wait_for_info("lock_unconfirmed_calls", 0);
+    assert_eq!(c.info_int("lock_replicas_counted"), 1);
     let fence = info(&mut c, "k").holders[0].fence;
     link.resume(Direction::Replies);
     c.eventually("LOCK.ACQUIRE k a 60000 DEPTH 1", &fence.to_string());
@@ -216,10 +217,12 @@ fn a_demotion_answers_the_calls_that_wait_and_a_promotion_counts_nobody() {
 
 #[test]
 fn a_call_is_confirmed_during_a_write_pause() {
-    let (primary, _replica, link, mut c) = lagging("");
-    let mut call = primary.blocked("LOCK.ACQUIRE k a 60000 BLOCK 0");
-    c.ok("CLIENT PAUSE 60000 WRITE");
-    link.resume(Direction::Replies);
+    let (primary, mut c) = start();
+    let _replica = primary.replica("");
+    c.int("LOCK.ACQUIRE k a 60000");
+    let mut call = primary.blocked("LOCK.ACQUIRE k b 60000 BLOCK 0");
+    // In one write, so that the pause begins before the module would ask the replica to acknowledge.
+    c.pipeline(["LOCK.RELEASE k a", "CLIENT PAUSE 60000 WRITE"].map(String::from));
     call.read_int();
 }
 
