@@ -35,8 +35,10 @@ pub enum Reply {
 /// `line` is a command without its `LOCK.` and its key, such as `RELEASE alice DEPTH 0`.
 pub fn run(node: &Node, caller: Caller, key: KeyIndex, line: &str) -> Reply {
     node.command.set(Some((key, caller.is_in_multi)));
+    node.waiting_connection.set(caller.blockable());
     let reply = dispatch(node, caller, key, line).unwrap_or_else(Reply::Error);
     node.command.set(None);
+    node.waiting_connection.set(None);
     reply
 }
 

@@ -262,7 +262,7 @@ impl World<'_> {
 }
 
 /// Through the form of an RDB or a DUMP.
-fn load(node: &Node, key: KeyIndex, holds: &Holds) -> Holds {
+pub fn load(node: &Node, key: KeyIndex, holds: &Holds) -> Holds {
     let mut loaded = Holds::default();
     for hold in holds.iter() {
         let mut bytes = Vec::new();

@@ -1,16 +1,18 @@
 //! Runs the module's parser, engine and rules against a made-up server. README.md says what is done and checked.
 
 mod action;
+mod disk;
 mod dispatch;
 mod episode;
 mod faults;
 mod future;
 mod ledger;
 mod node;
+mod replicated;
 mod requests;
 mod scale;
 mod timing;
 mod waiters;
 mod world;
 
-pub use episode::{Coverage, Failure, simulate};
+pub use episode::{Coverage, Failure, Kind, simulate};

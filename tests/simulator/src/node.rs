@@ -3,9 +3,11 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
+use crate::disk::Disk;
 use lock_core::command::settings::Settings;
 use lock_core::engine::{
-    ClusterView, Content, Engine, Event, GuardFile, Handle, Key, Links, Replication, Server, SlotState,
+    ClusterView, Content, Engine, Event, GuardFile, Handle, Key, Link, Links, Offset, Replication, Server, SlotState,
+    Voter,
 };
 use lock_core::lock::{Answer, Connection, Holds, Millis, Name, Token};
 
@@ -88,6 +90,20 @@ pub enum Happening {
     ReplicatedVerbatim(KeyIndex),
     Answered(usize, Answer),
     Published(Token),
+    AskedForAcks,
+    ToldReplicas(Vec<u8>),
+    Logged(String),
+}
+
+/// What the server would say of its replicas, and of those who could promote one.
+#[derive(Default)]
+pub struct Peers {
+    pub offset: Offset,
+    pub links: Vec<Link>,
+    pub sentinel_subscribers: usize,
+    pub talking_sentinels: usize,
+    pub voters: Vec<Voter>,
+    pub never_promoted: Vec<String>,
 }
 
 pub struct Node {
@@ -104,9 +120,15 @@ pub struct Node {
     pub slots: Vec<Ownership>,
     /// The key of the command that is running, and whether that is in MULTI.
     pub command: Cell<Option<(KeyIndex, bool)>>,
+    /// That command's connection, if it may wait.
+    pub waiting_connection: Cell<Option<Connection>>,
+    pub peers: Peers,
+    /// A server that syncs every write and knows of no replica needs none.
+    pub disk: Option<Rc<RefCell<Disk>>>,
     /// When it is due by the wall clock and by the steady one.
     pub timer: Cell<Option<(i64, i64)>>,
     pub watches_connections: Cell<bool>,
+    pub watches_event_loop: Cell<bool>,
     pub last_handle: Cell<usize>,
     /// Each with the wall clock's time.
     pub happenings: RefCell<Vec<(Millis, Happening)>>,
@@ -114,7 +136,13 @@ pub struct Node {
 
 impl Node {
     pub fn new(clock: &Rc<Clock>, dbs: usize, keys_per_db: usize, settings: Settings) -> Self {
-        let node = Self {
+        let node = Self::unstarted(clock, dbs, keys_per_db, settings);
+        node.engine.start(&node, None, true);
+        node
+    }
+
+    pub fn unstarted(clock: &Rc<Clock>, dbs: usize, keys_per_db: usize, settings: Settings) -> Self {
+        Self {
             engine: Engine::new(settings.limits(), clock.steady_us.get()),
             clock: clock.clone(),
             keys: vec![RefCell::default(); dbs * keys_per_db],
@@ -127,13 +155,15 @@ impl Node {
             outage: Outage::None,
             slots: vec![Ownership::Ours; dbs * keys_per_db],
             command: Cell::default(),
+            waiting_connection: Cell::default(),
+            peers: Peers::default(),
+            disk: None,
             timer: Cell::default(),
+            watches_event_loop: Cell::default(),
             watches_connections: Cell::default(),
             last_handle: Cell::default(),
             happenings: RefCell::default(),
-        };
-        node.engine.start(&node, None, true);
-        node
+        }
     }
 
     pub fn keys_per_db(&self) -> usize {
@@ -200,6 +230,15 @@ impl Node {
             self.timer.set(None);
             self.engine.tick(self);
         }
+    }
+
+    pub fn disk(&self) -> RefMut<'_, Disk> {
+        self.disk.as_ref().expect("this server needs no file").borrow_mut()
+    }
+
+    fn require_right_to_replicate(&self) {
+        assert!(self.is_primary, "a replica adds to the stream");
+        assert!(self.outage != Outage::Paused, "replicating during a pause aborts the server");
     }
 
     fn note(&self, happening: Happening) {
@@ -323,12 +362,16 @@ impl Server for Node {
     }
 
     fn waiting_connection(&self) -> Option<Connection> {
-        None
+        self.waiting_connection.get()
     }
 
-    fn inform(&self, _: &str) {}
+    fn inform(&self, line: &str) {
+        self.note(Happening::Logged(line.into()));
+    }
 
-    fn warn(&self, _: &str) {}
+    fn warn(&self, line: &str) {
+        self.inform(line);
+    }
 
     fn block(&self) -> Handle {
         self.last_handle.set(self.last_handle.get() + 1);
@@ -364,50 +407,59 @@ impl Server for Node {
     }
 }
 
-/// The replica here is never behind, so the engine is not told of it.
 impl Replication for Node {
     fn links(&self) -> Links {
-        Links::default()
+        Links { offset: self.peers.offset, replicas: self.peers.links.clone() }
     }
 
-    fn request_acks(&self) {}
+    fn request_acks(&self) {
+        self.require_right_to_replicate();
+        self.note(Happening::AskedForAcks);
+    }
 
-    fn tell_replicas(&self, _: &[u8]) {}
+    fn tell_replicas(&self, payload: &[u8]) {
+        self.require_right_to_replicate();
+        self.note(Happening::ToldReplicas(payload.into()));
+    }
 
-    fn watch_event_loop(&self, _: bool) {}
+    fn watch_event_loop(&self, is_on: bool) {
+        assert!(self.watches_event_loop.replace(is_on) != is_on, "ending no subscription crashes the server");
+    }
 
     fn sentinel_subscribers(&self) -> usize {
-        0
+        self.peers.sentinel_subscribers
     }
 
     fn talking_sentinels(&self) -> usize {
-        0
+        self.peers.talking_sentinels
     }
 
     fn cluster_view(&self) -> Option<ClusterView> {
-        None
+        Some(ClusterView { voters: self.peers.voters.clone(), never_promoted: self.peers.never_promoted.clone() })
     }
 }
 
-/// This server syncs every write, so it needs no file.
 impl GuardFile for Node {
-    fn read_at(&self, _: u64, _: &mut [u8]) -> bool {
-        unreachable!("there is no file")
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> bool {
+        self.disk().read_at(offset as usize, bytes);
+        true
     }
 
-    fn write_at(&self, _: u64, _: &[u8]) -> bool {
-        unreachable!("there is no file")
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> bool {
+        self.disk().write_at(offset as usize, bytes);
+        true
     }
 
-    fn truncate(&self, _: u64) {
-        unreachable!("there is no file")
+    fn truncate(&self, len: u64) {
+        self.disk().truncate(len as usize);
     }
 
-    fn start_sync(&self, _: &[u8]) {
-        unreachable!("there is no file")
+    fn start_sync(&self, header: &[u8]) {
+        self.disk().start_sync(header, self.now_us());
     }
 
-    fn sync_now(&self, _: &[u8]) -> bool {
-        unreachable!("there is no file")
+    fn sync_now(&self, header: &[u8]) -> bool {
+        self.disk().sync_now(header);
+        true
     }
 }

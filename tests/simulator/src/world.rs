@@ -125,6 +125,8 @@ impl<'a> World<'a> {
                     self.untold.iter().position(|untold| *untold == token).map(|at| self.untold.remove(at));
                     self.locks.iter_mut().for_each(|lock| lock.excuse_holder(token.bytes()));
                 }
+                Happening::Logged(_) => {}
+                Happening::AskedForAcks | Happening::ToldReplicas(_) => panic!("the engine knows of no replica"),
             }
         }
         self.replica.happenings.borrow_mut().clear();
