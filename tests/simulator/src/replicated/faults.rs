@@ -158,6 +158,7 @@ impl World<'_> {
             trace!(self, "WHOLE");
             self.whole_since_us = Some(now_us);
             self.limit_grace_of_replicas();
+            self.save_after_swap();
         }
     }
 }

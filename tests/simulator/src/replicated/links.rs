@@ -9,7 +9,7 @@ use super::world::World;
 use crate::action::{chance, pick};
 use crate::node::Outage;
 use lock_core::engine::{self, Offset};
-use lock_core::lock::format::{self, Record};
+use lock_core::lock::format;
 
 const REPL_TIMEOUT_US: i64 = 60 * SECOND;
 const PING_US: i64 = 10 * SECOND;
@@ -76,7 +76,7 @@ impl World<'_> {
 
     pub fn deliver_entry(&mut self, index: usize) {
         let Link { primary, replica, .. } = self.links[index];
-        let (now_us, now) = (self.now_us(), self.now());
+        let now_us = self.now_us();
         if let Some((_, copy)) = self.links[index].copy.take() {
             self.load_copy(replica, copy);
             self.send_ack(index);
@@ -85,12 +85,7 @@ impl World<'_> {
             self.turn(replica, |node| entry.apply(node));
             match entry {
                 Entry::GetAck => self.send_ack(index),
-                Entry::Apply(_, change) => {
-                    for record in format::decode_changes(&change).expect("a change can be read") {
-                        let Record::Put(hold) = record else { continue };
-                        self.machines[replica].note_hold(&hold, now);
-                    }
-                }
+
                 Entry::Grace(payload) => {
                     trace!(self, "{replica} is told of a grace period of {:?}", format::decode_grace(&payload));
                     // It counts from its arrival.
@@ -101,7 +96,7 @@ impl World<'_> {
                     (machine.grace_limit, machine.needed_horizon) =
                         (machine.grace_limit.max(limit), machine.needed_horizon.max(limit));
                 }
-                _ => {}
+                _ => self.machines[replica].note_replayed(&entry),
             }
         }
         if self.links[index].is_open_at_primary {
@@ -122,9 +117,7 @@ impl World<'_> {
         machine.begin_stream(copy.position);
         (machine.saved, machine.aof) = (Some(copy), Vec::new());
         machine.grace_limit = machine.grace_limit.max(now + LONG_LEASE_MS + 2);
-        for hold in (0..self.setup.keys()).flat_map(|key| machine.holds(key)).collect::<Vec<_>>() {
-            machine.note_hold(&hold, now);
-        }
+
         self.coverage.count("full resyncs");
     }
 

@@ -5,6 +5,7 @@ use super::stream::{Backlog, Entry, Position, Snapshot};
 use super::voters::Contact;
 use crate::node::{KeyIndex, Node, Outage};
 use lock_core::engine::Offset;
+use lock_core::lock::format::{self, Record};
 use lock_core::lock::{Hold, Millis};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,6 +122,22 @@ impl Machine {
 
     pub fn note_hold(&mut self, hold: &Hold, now: Millis) {
         self.needed_horizon = self.needed_horizon.max(hold.deadline.min(now + LONG_LEASE_MS));
+    }
+
+    /// What a primary loads from its own disk needs no horizon.
+    pub fn note_received(&mut self, hold: &Hold) {
+        if !self.node.is_primary {
+            self.note_hold(hold, self.node.clock.now());
+        }
+    }
+
+    pub fn note_replayed(&mut self, entry: &Entry) {
+        let Entry::Apply(_, change) = entry else { return };
+        for record in format::decode_changes(change).expect("a change can be read") {
+            if let Record::Put(hold) = record {
+                self.note_received(&hold);
+            }
+        }
     }
 
     pub fn holds(&self, key: KeyIndex) -> Vec<Hold> {

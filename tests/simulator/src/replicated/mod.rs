@@ -31,7 +31,7 @@ use fastrand::Rng;
 
 use self::setup::Setup;
 use self::world::World;
-use crate::action::pick;
+use crate::action::{chance, pick};
 use crate::episode::Coverage;
 
 pub fn play(seed: u64, steps: u64, coverage: &mut Coverage, history: Option<&mut Vec<String>>) {
@@ -39,15 +39,15 @@ pub fn play(seed: u64, steps: u64, coverage: &mut Coverage, history: Option<&mut
     let mut world = World::new(Setup::new(&mut rng), rng, coverage, history);
     for _ in 0..steps {
         match world.rng.u16(..1000) {
-            0..300 => {
+            0..20 => world.close_any(),
+            20..40 => world.begin_fault(),
+            40..55 => world.operate(),
+            _ if chance(&mut world.rng, world.setup.command_odds) => world.send_any(),
+            _ => {
                 let most_us = pick(&mut world.rng, &[500, 20_000, world.setup.longest_pass_us]);
                 let us = world.rng.i64(0..=most_us);
                 world.pass(us);
             }
-            300..320 => world.close_any(),
-            320..340 => world.begin_fault(),
-            340..355 => world.operate(),
-            _ => world.send_any(),
         }
     }
     world.wind_up();

@@ -1,6 +1,6 @@
 //! What an operator does at any time, since it is no fault: saves, write pauses, DEL, FLUSHDB, FLUSHALL and SWAPDB.
 
-use super::setup::SECOND;
+use super::setup::{Persistence, SECOND};
 use super::stream::Entry;
 use super::world::World;
 use crate::node::KeyIndex;
@@ -48,7 +48,15 @@ impl World<'_> {
         self.pass(3000);
         // Nothing confirms a SWAPDB, so a fault could undo one that is new.
         (self.troubled_us, self.whole_since_us) = (self.now_us(), None);
+        self.has_swapped = true;
         self.coverage.count("swaps of databases");
+    }
+
+    /// An RDB from before a SWAPDB would bring holds back in the wrong database, which the guarantee does not cover.
+    pub fn save_after_swap(&mut self) {
+        if std::mem::take(&mut self.has_swapped) && self.setup.persistence == Persistence::Snapshots {
+            (0..self.machines.len()).for_each(|machine| self.save(machine));
+        }
     }
 
     fn change_keys(&mut self, index: usize, entry: Entry, is_hit: impl Fn(KeyIndex) -> bool) {

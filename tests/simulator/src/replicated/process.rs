@@ -30,10 +30,14 @@ impl Machine {
         for (key, mut stored) in snapshot.keys.iter().cloned().enumerate() {
             if let Some(Value::Lock(holds)) = stored.as_mut().map(|stored| &mut stored.value) {
                 *holds = load(&self.node, key, holds);
+                holds.iter().for_each(|hold| self.note_received(hold));
             }
             self.node.keys[key].replace(stored);
         }
-        aof.iter().for_each(|(_, entry)| entry.apply(&self.node));
+        for (_, entry) in aof {
+            entry.apply(&self.node);
+            self.note_replayed(entry);
+        }
         self.node.is_loading = false;
         self.node.happenings.take();
     }

@@ -48,7 +48,8 @@ pub struct Setup {
     pub modes: Vec<Mode>,
     /// Each lease is between half of one of these and all of it.
     pub leases_ms: Vec<Millis>,
-    /// Out of 100.
+    /// Each of these is out of 100. With few commands, servers idle and holds go unrenewed from one fault to the next.
+    pub command_odds: u8,
     pub release_odds: u8,
     pub replicas_odds: u8,
     pub has_operator: bool,
@@ -84,6 +85,7 @@ impl Setup {
             tokens: rng.usize(2..=6),
             modes: (0..rng.usize(1..=3)).map(|_| pick(rng, &modes)).collect(),
             leases_ms,
+            command_odds: pick(rng, &[8, 30, 70, 70, 70]),
             release_odds: pick(rng, &[5, 20, 40]),
             replicas_odds: pick(rng, &[0, 0, 15]),
             has_operator: rng.bool(),

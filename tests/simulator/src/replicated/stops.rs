@@ -41,7 +41,9 @@ impl World<'_> {
                 let in_touch_us = self.stops.out_of_touch_us.max(leader.awake_since_us) + IN_TOUCH_US;
                 // A cluster's nodes may be pinged only every half of its timeout.
                 let pong_us = if leader.node.is_cluster { self.setup.down_after_us / 2 + POLL_US } else { 0 };
-                let wait_us = pong_us.max(self.setup.replica_timeout_ms * 1000) + SECOND;
+                // A second replica may be found late only by a change that nobody asks it to acknowledge.
+                let slack_us = if self.machines.len() > 2 { 3 * SECOND } else { SECOND };
+                let wait_us = pong_us.max(self.setup.replica_timeout_ms * 1000) + slack_us;
                 assert!(now_us <= since_us.max(in_touch_us) + wait_us, "{stop:?} for {} us", now_us - since_us);
             }
         }
@@ -84,6 +86,7 @@ impl World<'_> {
             let (now, machine) = (self.now(), &mut self.machines[index]);
             assert!(machine.has_lost_power, "only a power cut damages the file");
             machine.grace_limit = machine.grace_limit.max(now + LONG_LEASE_MS + 1);
+            machine.needed_horizon = machine.needed_horizon.max(now + LONG_LEASE_MS);
             self.coverage.count("files damaged by a power cut");
         } else if line.starts_with("a replica is left out") {
             self.coverage.count("replicas left out");

@@ -42,6 +42,8 @@ pub struct World<'a> {
     /// When something was last wrong, and since when the system has been whole.
     pub troubled_us: i64,
     pub whole_since_us: Option<i64>,
+    /// Whether SWAPDB has run since the system was last whole.
+    pub has_swapped: bool,
     pub calls: Vec<Call>,
     /// Connections with AUTORENEW, each with its machine.
     pub tied: Vec<(usize, Connection)>,
@@ -83,6 +85,7 @@ impl<'a> World<'a> {
             events: Vec::new(),
             troubled_us: now_us,
             whole_since_us: None,
+            has_swapped: false,
             calls: Vec::new(),
             tied: Vec::new(),
             leases: Leases::new(setup.keys()),
