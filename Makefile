@@ -117,7 +117,7 @@ simulate: ## Run the simulator (SEED=, STEPS=)
 # The targets have no unsafe code, so they need no sanitizer, which would need a nightly Rust.
 fuzz: ## Run the fuzz targets (RUNS=)
 	@scripts/need build cargo-fuzz
-	@set -e; for name in commands changes values; do \
+	@set -e; for name in commands changes values guard_file; do \
 		mkdir -p "$(TARGET)/fuzz/$$name"; \
 		target/tools/fuzz/bin/cargo-fuzz run --fuzz-dir tests/fuzz --target-dir "$(TARGET)" --sanitizer none $$name \
 			"$(TARGET)/fuzz/$$name" -- -runs=$(RUNS) -max_len=512 -dict=tests/fuzz/words.dict -artifact_prefix="$(TARGET)/fuzz/"; \
