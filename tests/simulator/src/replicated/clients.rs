@@ -59,6 +59,10 @@ impl World<'_> {
             Some(call) if matches!(call.sent.verb, Verb::Acquire { is_nested: false, .. }) => call.sent.clone(),
             _ => self.compose(),
         };
+        let is_working = self.leases.last_of(sent.key, sent.token).is_some_and(|told| told.until > self.now());
+        if is_working && self.setup.has_silent_holder && sent.token == TOKENS[TOKENS.len() - 1] {
+            return;
+        }
         self.send(machine, sent);
         if chance(&mut self.rng, 70) {
             self.end_turn(machine);

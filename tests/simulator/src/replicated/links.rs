@@ -87,14 +87,16 @@ impl World<'_> {
                 Entry::GetAck => self.send_ack(index),
 
                 Entry::Grace(payload) => {
-                    trace!(self, "{replica} is told of a grace period of {:?}", format::decode_grace(&payload));
+                    let left_ms = format::decode_grace(&payload).ok().flatten().expect("it was applied");
+                    trace!(self, "{replica} is told of a grace period of {left_ms} ms");
                     // It counts from its arrival.
                     let delay_ms = (now_us - sent_us + self.setup.longest_lag_us) / 1000 + 2;
                     let limit = self.machines[primary].grace_limit + delay_ms;
                     let machine = &mut self.machines[replica];
                     machine.inherited_limit = limit;
-                    (machine.grace_limit, machine.needed_horizon) =
-                        (machine.grace_limit.max(limit), machine.needed_horizon.max(limit));
+                    machine.grace_limit = machine.grace_limit.max(limit);
+                    // A partial resync can repeat an old message, whose time stays in the horizon.
+                    machine.needed_horizon = machine.needed_horizon.max(now_us / 1000 + left_ms);
                 }
                 _ => self.machines[replica].note_replayed(&entry),
             }

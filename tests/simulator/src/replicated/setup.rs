@@ -53,6 +53,8 @@ pub struct Setup {
     pub release_odds: u8,
     pub replicas_odds: u8,
     pub has_operator: bool,
+    /// Whether one token sends nothing while its lease runs, so that nothing writes its hold again.
+    pub has_silent_holder: bool,
 }
 
 impl Setup {
@@ -89,6 +91,7 @@ impl Setup {
             release_odds: pick(rng, &[5, 20, 40]),
             replicas_odds: pick(rng, &[0, 0, 15]),
             has_operator: rng.bool(),
+            has_silent_holder: rng.bool(),
         }
     }
 
