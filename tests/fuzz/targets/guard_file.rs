@@ -79,7 +79,12 @@ fn check_start(file: &[u8], is_whole: bool) {
     let left_ms = stop.map_or(0, |stop| stop.left_ms);
     assert!(left_ms <= LONGEST_GRACE_MS && (is_whole || left_ms >= 60_000), "{stop:?}");
     check_keys_are_closed(file, &server);
-    assert!(check_reader(&server.file.borrow()), "the next start would find damage");
+    // Labels count up from the highest in the file. Only a forged one leaves no room for that.
+    let has_room = |(_, content)| !matches!(content, Ok(Some(Record::Database { label, .. } | Record::Lease { label, .. })) if label > 1 << 62);
+    assert!(
+        check_reader(&server.file.borrow()) || !guard_file::blocks(file).all(has_room),
+        "the next start would find damage"
+    );
 }
 
 /// Of records that conflict, only one comes back, so all that can be said is that the key is held.
