@@ -109,10 +109,10 @@ chaos: build server ## Run clients under faults, and check their histories (DURA
 	@$(WITH_MODULE) "$(TARGET)/debug/lock-chaos" --duration $(DURATION) \
 		$(if $(SEED),--seed $(SEED)) $(if $(SETUP),--setup $(SETUP)) $(if $(CLIENT),--client $(CLIENT))
 
-simulate: ## Run the simulator (SEED=, STEPS=)
+simulate: ## Run the simulator (SEED=, STEPS=, KIND=)
 	@scripts/need build
 	@cargo run --quiet --locked --profile simulator --package lock-simulator -- \
-		$(if $(SEED),--seed $(SEED)) $(if $(STEPS),--steps $(STEPS))
+		$(if $(SEED),--seed $(SEED)) $(if $(STEPS),--steps $(STEPS)) $(if $(KIND),--kind $(KIND))
 
 # The targets have no unsafe code, so they need no sanitizer, which would need a nightly Rust.
 fuzz: ## Run the fuzz targets (RUNS=)

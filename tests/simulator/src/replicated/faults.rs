@@ -66,7 +66,12 @@ impl World<'_> {
                 // Too short for the replica to be left out.
                 let lag_us = self.rng.i64(0..3 * SECOND);
                 let stall = Event::Stall { replica, us: lag_us + SECOND };
-                vec![(0, stall), (lag_us, Event::Exit(leader, exit)), (lag_us + us, Event::Start(leader))]
+                // A server notices only a freeze of over 2 s.
+                let (stop, resume, us) = match self.rng.bool() {
+                    true => (Event::Exit(leader, exit), Event::Start(leader), us),
+                    false => (Event::Freeze(leader), Event::Wake(leader), us + 2 * SECOND + POLL_US),
+                };
+                vec![(0, stall), (lag_us, stop), (lag_us + us, resume)]
             }
             11 if self.rng.bool() => vec![(0, Event::Stall { replica, us }), (us, Event::Wait)],
             11 => vec![(0, Event::Disconnect(replica))],
