@@ -73,6 +73,10 @@ impl Disk {
         self.stage.is_none()
     }
 
+    pub fn lacks_first_header(&self) -> bool {
+        self.cached.as_ref().is_some_and(|file| file.first().is_none_or(|byte| *byte == 0))
+    }
+
     pub fn end_process(&mut self) {
         self.stage = None;
     }

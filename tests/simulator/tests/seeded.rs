@@ -11,7 +11,7 @@ fn a_single_primary() {
     every_check_holds_and_a_seed_replays_exactly(Kind::Single, 60_000, 14);
 }
 
-/// Of all that is counted, only a file that a power cut has damaged is too rare for this.
+/// Of all that is counted, only a start with a damaged file is too rare for this.
 #[test]
 fn replicated_servers() {
     every_check_holds_and_a_seed_replays_exactly(Kind::Replicated, 80_000, 18);

@@ -52,7 +52,7 @@ pub struct Machine {
     pub grace_limit: Millis,
     /// The same, for the last grace period that a primary told it of.
     pub inherited_limit: Millis,
-    pub has_lost_power: bool,
+    pub may_have_damaged_file: bool,
 }
 
 impl Machine {
@@ -78,7 +78,7 @@ impl Machine {
             needed_horizon: 0,
             grace_limit: 0,
             inherited_limit: 0,
-            has_lost_power: false,
+            may_have_damaged_file: false,
         }
     }
 

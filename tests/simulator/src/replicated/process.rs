@@ -106,7 +106,7 @@ impl World<'_> {
         }
         (machine.state, machine.is_in_turn) = (State::Stopped, false);
         if exit == Exit::PowerCut {
-            (machine.state, machine.has_lost_power) = (State::PoweredOff, true);
+            (machine.state, machine.may_have_damaged_file) = (State::PoweredOff, true);
             machine.node.disk().cut_power();
             if persistence != Persistence::AofAlways {
                 let synced_us = now_us - self.rng.i64(0..2 * SECOND);
@@ -118,6 +118,8 @@ impl World<'_> {
             }
         }
         machine.node.disk().end_process();
+        // A new file has no header until the thread that syncs it has run.
+        machine.may_have_damaged_file |= machine.node.disk().lacks_first_header();
         let has_flushed = matches!(exit, Exit::Shutdown { .. }) || (exit == Exit::Crash && self.rng.bool());
         self.close_links(index, has_flushed);
         self.calls.retain(|call| call.machine != index);

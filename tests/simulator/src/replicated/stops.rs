@@ -84,10 +84,10 @@ impl World<'_> {
         assert!(!line.starts_with("locks are not protected"), "{line}");
         if line.contains("cannot be read whole") {
             let (now, machine) = (self.now(), &mut self.machines[index]);
-            assert!(machine.has_lost_power, "only a power cut damages the file");
+            assert!(machine.may_have_damaged_file, "nothing has damaged the file");
             machine.grace_limit = machine.grace_limit.max(now + LONG_LEASE_MS + 1);
             machine.needed_horizon = machine.needed_horizon.max(now + LONG_LEASE_MS);
-            self.coverage.count("files damaged by a power cut");
+            self.coverage.count("starts with a damaged file");
         } else if line.starts_with("a replica is left out") {
             self.coverage.count("replicas left out");
         }
