@@ -67,6 +67,12 @@ impl Setup {
         let mut leases_ms: Vec<_> = [300, 3000, 30_000, 70_000, 200_000].into_iter().filter(|_| rng.bool()).collect();
         leases_ms.push(pick(rng, &[3000, 30_000, 200_000]));
         let modes = [Mode::EXCLUSIVE, Mode::EXCLUSIVE, Mode::SHARED, Mode::limited(2)];
+        let short_timeout_ms = match supervisor {
+            S::Operator => 12_000,
+            // A partition of up to 4 s can go unnoticed, and the demotion comes up to 11 s after it.
+            S::Sentinel => 15_000,
+            S::Cluster => 5000,
+        };
         Self {
             machines,
             supervisor,
@@ -77,7 +83,7 @@ impl Setup {
             },
             down_after_us: pick(rng, &[1, 2, 5, 15]) * SECOND,
             never_promoted: (is_cluster && machines == 3 && chance(rng, 30)).then_some(2),
-            replica_timeout_ms: pick(rng, &[15_000, 15_000, if is_cluster { 5000 } else { 12_000 }]),
+            replica_timeout_ms: pick(rng, &[15_000, 15_000, short_timeout_ms]),
             persistence: pick(rng, &[P::None, P::None, P::Snapshots, P::Snapshots, P::AofEverySecond, P::AofAlways]),
             longest_sync_us: pick(rng, &[1000, 20_000, 200_000, 1_500_000]),
             longest_lag_us: pick(rng, &[200, 10_000, 300_000]),
