@@ -54,7 +54,6 @@ fn a_planned_sentinel_failover_gives_no_second_holder_and_moves_the_waiter() {
     let guard = lock.lock().unwrap();
     let waiter = thread::spawn(move || client.handle("k").lock().unwrap().fence());
     old.conn().wait_for_info("lock_waiters", 1);
-    // A grant that is still on its way needs WAIT or a grace period, as in any failover.
     sentinels.servers[1].catch_up_with(old);
     sentinels.fail_over();
     // The old primary may not have been told yet.
