@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
-use std::{env, mem, process, thread};
+use std::{env, mem, thread};
 
 use super::api;
 
@@ -34,7 +34,6 @@ struct Place {
     /// The server's directory when it started. CONFIG SET can change that, but a restart reads the configuration file.
     dir: PathBuf,
     stem: String,
-    process: u32,
 }
 
 impl Place {
@@ -61,7 +60,7 @@ impl GuardFile {
         let on_port = format!("{PREFIX}{port}-");
         let stem = format!("{on_port}{:08x}", crc32fast::hash(addresses.as_bytes()));
         let files = guard_files(&dir);
-        self.place.get_or_init(|| Place { dir, stem: stem.clone(), process: process::id() });
+        self.place.get_or_init(|| Place { dir, stem: stem.clone() });
 
         // A server that is exiting closes its port first, and can keep its file for as long as freeing its memory takes.
         let began = Instant::now();
@@ -118,10 +117,6 @@ impl GuardFile {
     /// Opens or creates the file at its first use, and again at each use until that has worked.
     fn with(&self, work: impl FnOnce(&Arc<Open>) -> io::Result<()>) -> bool {
         let Some(place) = self.place.get() else { return false };
-        // The Lua debugger runs scripts in a fork, whose changes are thrown away.
-        if process::id() != place.process {
-            return true;
-        }
         let create = |path: PathBuf| match self.claim(&path, true) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => None,
             outcome => Some(outcome.ok()),

@@ -158,13 +158,14 @@ impl Server for Redis<'_> {
     }
 }
 
+/// The Lua debugger runs scripts in a fork, whose changes are thrown away. So a fork writes nothing.
 impl GuardFile for Redis<'_> {
     fn read_at(&self, offset: u64, bytes: &mut [u8]) -> bool {
         self.module.guard_file.with_file(|file| file.read_exact_at(bytes, offset))
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> bool {
-        self.module.guard_file.with_file(|file| file.write_all_at(bytes, offset))
+        self.flags.is_forked() || self.module.guard_file.with_file(|file| file.write_all_at(bytes, offset))
     }
 
     fn truncate(&self, len: u64) {
@@ -172,11 +173,13 @@ impl GuardFile for Redis<'_> {
     }
 
     fn start_sync(&self, header: &[u8]) {
-        self.module.guard_file.start_sync(header, synced);
+        if !self.flags.is_forked() {
+            self.module.guard_file.start_sync(header, synced);
+        }
     }
 
     fn sync_now(&self, header: &[u8]) -> bool {
-        self.module.guard_file.sync_now(header)
+        self.flags.is_forked() || self.module.guard_file.sync_now(header)
     }
 }
 

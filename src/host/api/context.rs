@@ -27,6 +27,10 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_REPLICA_IS_ONLINE)
     }
 
+    pub fn is_forked(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_IS_CHILD)
+    }
+
     pub fn has_aof(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_AOF)
     }
