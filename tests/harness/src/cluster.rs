@@ -1,26 +1,46 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use crate::{Server, free_port, text, wait_until};
+use crate::{Host, Network, Server, free_port, text, wait_until};
 
 const SLOTS: usize = 16384;
 
 /// Primaries first, then their replicas in the same order.
 pub struct Cluster {
     pub nodes: Vec<Server>,
+    /// Where the nodes reach each other.
+    addresses: Vec<IpAddr>,
     /// When each node last won an election.
     promotions: RefCell<HashMap<usize, Instant>>,
 }
 
 impl Cluster {
     pub fn start(primaries: usize, with_replicas: bool, config: &str) -> Self {
+        Self::launch(None, primaries, with_replicas, config)
+    }
+
+    /// With replicas, and each node on the host of its number.
+    pub fn start_in(network: &Network, primaries: usize, config: &str) -> Self {
+        Self::launch(Some(network), primaries, true, config)
+    }
+
+    fn launch(network: Option<&Network>, primaries: usize, with_replicas: bool, config: &str) -> Self {
         let bus_ports: Vec<u16> = (0..primaries * (1 + usize::from(with_replicas))).map(|_| free_port()).collect();
-        let start = |bus_port| Server::with(&format!("cluster-enabled yes\ncluster-port {bus_port}\n{config}"));
-        let cluster = Self { nodes: bus_ports.iter().map(start).collect(), promotions: RefCell::default() };
+        let start = |(index, &bus_port)| {
+            let (host, config) = (Host::Node(index), format!("cluster-enabled yes\ncluster-port {bus_port}\n{config}"));
+            let Some(network) = network else { return (Server::with(&config), IpAddr::from(Ipv4Addr::LOCALHOST)) };
+            let node = Server::with(&(host.config() + &config));
+            network.expose(host, node.port);
+            network.expose(host, bus_port);
+            (node, host.address())
+        };
+        let (nodes, addresses) = bus_ports.iter().enumerate().map(start).unzip();
+        let cluster = Self { nodes, addresses, promotions: RefCell::default() };
         for (index, node) in cluster.nodes.iter().enumerate() {
             let mut conn = node.conn();
             conn.ok(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
@@ -30,8 +50,8 @@ impl Cluster {
             }
         }
         for (index, node) in cluster.nodes.iter().enumerate() {
-            for (other, bus_port) in cluster.nodes.iter().zip(&bus_ports).take(index) {
-                node.conn().ok(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", other.port));
+            for (other, bus_port) in bus_ports.iter().enumerate().take(index) {
+                node.conn().ok(&format!("CLUSTER MEET {} {bus_port}", cluster.host_and_port(other)));
             }
         }
         cluster.wait_until_settled();
@@ -61,6 +81,10 @@ impl Cluster {
 
     pub fn urls(&self) -> Vec<String> {
         self.nodes.iter().map(Server::url).collect()
+    }
+
+    fn host_and_port(&self, node: usize) -> String {
+        format!("{} {}", self.addresses[node], self.nodes[node].port)
     }
 
     pub fn id(&self, node: usize) -> String {
@@ -93,6 +117,11 @@ impl Cluster {
 
     /// CLUSTER FAILOVER to the primary's replica, which is returned.
     pub fn fail_over(&self, primary: usize) -> usize {
+        self.fail_over_by("CLUSTER FAILOVER", primary)
+    }
+
+    /// For the command's other forms.
+    pub fn fail_over_by(&self, command: &str, primary: usize) -> usize {
         let replica = self.replica_of(primary);
         self.nodes[replica].catch_up_with(&self.nodes[primary]);
         let mut conn = self.nodes[replica].conn();
@@ -109,7 +138,7 @@ impl Cluster {
         let mut asked_at = None;
         wait_until("the replica takes over", || {
             if asked_at.is_none_or(|at: Instant| at.elapsed() > Duration::from_secs(6)) {
-                conn.run("CLUSTER FAILOVER");
+                conn.run(command);
                 asked_at = Some(Instant::now());
             }
             conn.info("role") == "master"
@@ -129,7 +158,7 @@ impl Cluster {
         let mut source = self.nodes[from].conn();
         while let Value::Array(keys) = source.value(&format!("CLUSTER GETKEYSINSLOT {slot} 1")) {
             let Some(key) = keys.first().map(text) else { break };
-            let reply = source.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 10000", self.nodes[to].port));
+            let reply = source.run(&format!("MIGRATE {} {key} 0 10000", self.host_and_port(to)));
             assert!(reply == "OK" || reply == "NOKEY", "MIGRATE gave {reply}");
         }
     }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod conn;
+mod network;
 mod paths;
 mod preload;
 mod process;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use conn::{Conn, text};
+pub use network::{Host, Network};
 pub use paths::{module_path, need, project_root, server_binary};
 pub use process::{Process, monotonic_us};
 pub use proxy::{Direction, Proxy};

@@ -1,4 +1,4 @@
-use crate::{Server, wait_until};
+use crate::{Host, Network, Server, wait_until};
 
 /// A primary, its replica, and three Sentinels that watch them as `SERVICE`.
 pub struct Sentinels {
@@ -27,6 +27,34 @@ impl Sentinels {
         this
     }
 
+    /// The servers are on hosts 0 and 1, and the Sentinels on the next three. These keep their usual periods, so an old
+    /// primary learns of a failover as late as it does in production.
+    pub fn start_in(network: &Network, config: &str, down_after_ms: u64) -> Self {
+        let on_host = |index, start: &dyn Fn(Host) -> Server| {
+            let server = start(Host::Node(index));
+            network.expose(Host::Node(index), server.port);
+            server
+        };
+        let primary = on_host(0, &|host| Server::with(&(host.config() + config)));
+        let watched = format!("{} {}", Host::Node(0).address(), primary.port);
+        let replica = on_host(1, &|host| Server::with(&format!("replicaof {watched}\n{}{config}", host.config())));
+        replica.catch_up_with(&primary);
+        let sentinel = |host: Host| {
+            Server::sentinel(&format!(
+                "bind-source-addr {address}\n\
+                 sentinel announce-ip {address}\n\
+                 sentinel monitor locks {watched} 2\n\
+                 sentinel down-after-milliseconds locks {down_after_ms}\n\
+                 sentinel failover-timeout locks 5000",
+                address = host.address()
+            ))
+        };
+        let sentinels = (2..5).map(|index| on_host(index, &sentinel)).collect();
+        let this = Self { servers: [primary, replica], sentinels };
+        this.wait_until_settled();
+        this
+    }
+
     pub fn urls(&self) -> Vec<String> {
         self.sentinels.iter().map(Server::url).collect()
     }
@@ -38,7 +66,7 @@ impl Sentinels {
             let ask = |sentinel: &Server| sentinel.conn().run("SENTINEL GET-MASTER-ADDR-BY-NAME locks");
             let answers: Vec<String> = self.sentinels.iter().map(ask).collect();
             let is_named =
-                |server: &Server| answers.iter().all(|answer| *answer == format!("[127.0.0.1, {}]", server.port));
+                |server: &Server| answers.iter().all(|answer| answer.ends_with(&format!(", {}]", server.port)));
             found = self.servers.iter().position(is_named);
             found.is_some()
         });
