@@ -6,7 +6,7 @@ use fastrand::Rng;
 use lock_harness::monotonic_us;
 
 use crate::history::{Event, Step};
-use crate::setup::{KEYS, Setup};
+use crate::setup::{KEYS, LEASE, Setup};
 
 pub struct Actor {
     pub thread: u32,
@@ -33,6 +33,6 @@ impl Actor {
 
     /// How long to hold: mostly briefly, and now and then for longer than a lease.
     pub fn span(&mut self) -> Duration {
-        if self.rng.u32(..400) == 0 { self.setup.lease() * 3 / 2 } else { Duration::from_micros(self.rng.u64(..4000)) }
+        if self.rng.u32(..400) == 0 { LEASE * 3 / 2 } else { Duration::from_micros(self.rng.u64(..4000)) }
     }
 }

@@ -1,6 +1,6 @@
 //! Checks a history against what a set-up promises.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::history::{Event, Mode, SECOND_LOCK, Step, Time};
 
@@ -14,12 +14,18 @@ pub struct Hold {
     asked: Time,
     from: Time,
     until: Time,
+    /// When its holder last heard that it was valid.
+    heard: Time,
     is_downgraded: bool,
 }
 
 #[derive(Default)]
 pub struct Findings {
     pub violations: Vec<String>,
+    /// For each hold that got a second holder, when its own last heard that it was valid.
+    pub second_holders: BTreeSet<Time>,
+    /// When each key was granted.
+    pub grants: BTreeMap<String, Vec<Time>>,
     pub holds: usize,
     pub shared_holds: usize,
     pub writes: usize,
@@ -64,13 +70,14 @@ pub fn check(events: &[Event], killed: &HashSet<u32>, keeps_every_write: bool) -
                     asked: ask.at,
                     from: at,
                     until: at,
+                    heard: at,
                     is_downgraded: false,
                 });
                 findings.holds += 1;
                 findings.shared_holds += usize::from(mode != Mode::Exclusive);
                 findings.permits += usize::from(matches!(mode, Mode::Permits { .. }));
             }
-            (Step::ValidUntil(until), Some((_, hold))) => hold.until = hold.until.max(*until),
+            (Step::ValidUntil(until), Some((_, hold))) => (hold.until, hold.heard) = (hold.until.max(*until), at),
             (Step::Leaving, Some((_, hold))) => hold.until = hold.until.min(at),
             (Step::ClosedUntil(until), Some((_, hold))) => {
                 findings.minimum_holds += usize::from(*until > at);
@@ -101,7 +108,11 @@ pub fn check(events: &[Event], killed: &HashSet<u32>, keeps_every_write: bool) -
     findings.violations.extend(unanswered.map(|(ask, ..)| format!("never answered: {ask:?}")));
     for (key, holds) in &mut holds {
         holds.sort_by_key(|hold| hold.from);
-        findings.violations.extend(overlaps(holds).into_iter().map(|holds| format!("two holders of {key}: {holds:?}")));
+        findings.grants.insert((*key).into(), holds.iter().map(|hold| hold.from).collect());
+        for holds in overlaps(holds) {
+            findings.second_holders.extend(holds.first().map(|hold| hold.heard));
+            findings.violations.push(format!("two holders of {key}: {holds:?}"));
+        }
         findings
             .violations
             .extend(falling_fences(holds).into_iter().map(|holds| format!("fence fell on {key}: {holds:?}")));

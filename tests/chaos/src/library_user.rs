@@ -11,7 +11,7 @@ use redis_lock_client::redis::{self, Cmd, FromRedisValue, cmd};
 use crate::Plant;
 use crate::actor::Actor;
 use crate::history::{Mode, SECOND_LOCK, Step};
-use crate::setup::{KEYS, PAIR, Setup};
+use crate::setup::{KEYS, LEASE, PAIR, Setup};
 use crate::side::{Side, TIMEOUT};
 
 const LIMIT: usize = 2;
@@ -101,7 +101,7 @@ impl LibraryUser<'_> {
     fn dwell(&mut self, hold: Hold) {
         let end = Instant::now() + self.actor.span();
         loop {
-            thread::sleep(end.saturating_duration_since(Instant::now()).min(self.actor.setup.lease() / 10));
+            thread::sleep(end.saturating_duration_since(Instant::now()).min(LEASE / 10));
             if !self.count_on(hold) || Instant::now() >= end {
                 return;
             }

@@ -2,13 +2,18 @@
 
 mod actor;
 mod check;
+mod failover;
+mod health;
 mod history;
+mod jobs;
 mod library_user;
 mod nemesis;
 mod raw_user;
+mod report;
 mod run;
 mod setup;
 mod side;
+mod topology;
 mod worker;
 
 use std::process::ExitCode;
@@ -17,12 +22,13 @@ use std::time::Duration;
 use clap::{Parser, Subcommand, ValueEnum};
 use lock_conformance::{Face, Library};
 
+use nemesis::Fault;
 use run::Plan;
 use setup::Setup;
 
 #[derive(Parser)]
 struct Arguments {
-    /// Seconds of faults, shared out between the set-ups.
+    /// Seconds of faults, shared out between the set-ups. Each has its main faults even if they take longer.
     #[arg(long, default_value_t = 60)]
     duration: u64,
     /// Decides the faults and the workload, though not the scheduler. The default is a new one.
@@ -31,6 +37,9 @@ struct Arguments {
     /// Run this set-up alone.
     #[arg(long)]
     setup: Option<Setup>,
+    /// Only these of the set-up's faults, each at least once.
+    #[arg(long, value_delimiter = ',', requires = "setup")]
+    fault: Vec<Fault>,
     /// Only these libraries of tests/conformance/libraries.json.
     #[arg(long, value_delimiter = ',')]
     client: Vec<String>,
@@ -53,19 +62,33 @@ pub enum Plant {
     NoMinimumHold,
     /// A second lock is taken by another owner, so HOLDING is left out.
     NoHolding,
+    /// Replicas' confirmation and the restart guard are turned off.
+    Unprotected,
 }
 
 #[derive(Subcommand)]
 enum Internal {
     #[command(hide = true)]
     Worker(worker::Worker),
+    #[command(hide = true)]
+    Jobs(jobs::Jobs),
 }
 
 fn main() -> ExitCode {
-    let Arguments { duration, seed, setup, client, plant, internal } = Arguments::parse();
-    if let Some(Internal::Worker(worker)) = internal {
-        worker.run();
+    let Arguments { duration, seed, setup, fault, client, plant, internal } = Arguments::parse();
+    if let Some(internal) = internal {
+        match internal {
+            Internal::Worker(worker) => worker.run(),
+            Internal::Jobs(jobs) => jobs.run(),
+        }
         return ExitCode::SUCCESS;
+    }
+    if let Some(setup) = setup
+        && let (main, further) = setup.faults()
+        && let Some(stray) = fault.iter().find(|fault| !main.contains(fault) && !further.contains(fault))
+    {
+        eprintln!("the set-up {} has no fault {}", spelling(setup), spelling(*stray));
+        return ExitCode::FAILURE;
     }
     let faces = match build(&client) {
         Ok(faces) => faces,
@@ -80,7 +103,7 @@ fn main() -> ExitCode {
     println!("seed {seed}, {each:.0?} per set-up");
     let failed = setups
         .into_iter()
-        .filter(|setup| !Plan { setup: *setup, duration: each, seed, plant, faces: &faces }.run())
+        .filter(|setup| !Plan { setup: *setup, duration: each, seed, plant, only: &fault, faces: &faces }.run())
         .count();
     if failed > 0 {
         println!("FAILED with seed {seed}");

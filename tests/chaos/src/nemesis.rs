@@ -1,28 +1,49 @@
-//! Faults in servers and the network. Each heals before it returns.
+//! Faults in servers and the network. Each is over when it returns, though the set-up may not have recovered.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
-use lock_harness::{Cluster, Sentinels, Server, wait_until};
+use lock_harness::{Cluster, Server, wait_until};
 
-use crate::setup::{KEYS, LEASE, Topology};
+use crate::failover::Shard;
+use crate::setup::LEASE;
+use crate::topology::Topology;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Fault {
-    /// `kill -9`, and a restart from the AOF.
+    /// `kill -9`, and a restart before anything fails over.
     Crash,
+    /// The same, from a snapshot that lacks the latest grants, as with the server's stock persistence.
+    CrashAfterSnapshot,
+    /// SHUTDOWN, and a restart.
+    Shutdown,
+    /// SIGSTOP for about a lease.
     FreezeServer,
+    /// CLIENT PAUSE WRITE.
     PauseWrites,
+    /// Calls run, and their connections are cut in place of the replies.
     DropReplies,
+    /// Every client is disconnected.
     CutConnections,
+    /// The clients' traffic is swallowed.
     BlackHole,
-    /// Replication stops, the primary goes on for a moment, and is then killed.
-    LosePrimary,
-    FreezePrimaryUntilReplaced,
+    /// SENTINEL FAILOVER or CLUSTER FAILOVER, with every node healthy.
     PlannedFailover,
-    /// A planned failover from a primary that has `min-replicas-to-write`.
-    FencedFailover,
+    /// CLUSTER FAILOVER with FORCE or TAKEOVER, with every node healthy.
+    ForcedFailover,
+    /// The replica lags, and the primary is killed.
+    LosePrimary,
+    /// The primary is killed, and restarts just when it is taken for dead.
+    RestartDuringFailover,
+    /// The primary is frozen, and wakes after its failover.
+    FreezePrimary,
+    /// The replica is killed, and restarts once it has been left out.
+    KillReplica,
+    /// The primary is cut off for a minute, with clients on both sides.
+    Partition,
+    /// A slot moves to another primary, and back.
     Reshard,
 }
 
@@ -31,13 +52,12 @@ pub fn outage(rng: &mut Rng) -> Duration {
     LEASE.mul_f64(rng.f64() * 2.0)
 }
 
-/// `while_losing` runs when a primary is about to be lost, and its replica no longer hears from it.
-pub fn inflict(fault: Fault, topology: &mut Topology, rng: &mut Rng, while_losing: &dyn Fn()) {
-    let key = rng.choice(KEYS).expect("there are keys");
+/// It strikes the primary that serves the key, or any one of independent servers.
+pub fn inflict(fault: Fault, topology: &mut Topology, key: &str, rng: &mut Rng) {
     let target = match topology {
         Topology::Independent(nodes) => rng.usize(..nodes.len()),
-        Topology::Sentinels(sentinels) => sentinels.primary(),
-        Topology::Cluster(cluster) => cluster.owner(key),
+        Topology::Sentinels(group, _) => group.primary(),
+        Topology::Cluster(cluster, _) => cluster.owner(key),
     };
     match (fault, topology) {
         (Fault::DropReplies, Topology::Independent(nodes)) => {
@@ -52,24 +72,26 @@ pub fn inflict(fault: Fault, topology: &mut Topology, rng: &mut Rng, while_losin
             sleep(outage(rng));
             nodes[target].1.black_hole(false);
         }
-        (
-            Fault::PlannedFailover | Fault::LosePrimary | Fault::FreezePrimaryUntilReplaced,
-            Topology::Sentinels(sentinels),
-        ) => {
-            replace_watched_primary(fault, sentinels, target, while_losing);
+        (Fault::PlannedFailover, Topology::Sentinels(group, _)) => group.fail_over(),
+        (Fault::PlannedFailover, Topology::Cluster(cluster, _)) => _ = cluster.fail_over(target),
+        (Fault::ForcedFailover, Topology::Cluster(cluster, _)) => {
+            let command = if rng.bool() { "CLUSTER FAILOVER FORCE" } else { "CLUSTER FAILOVER TAKEOVER" };
+            cluster.fail_over_by(command, target);
         }
-        (Fault::PlannedFailover | Fault::LosePrimary, Topology::Cluster(cluster)) => {
-            replace_shard_primary(fault, cluster, target, while_losing)
+        (Fault::Reshard, Topology::Cluster(cluster, _)) => {
+            let others = (0..cluster.nodes.len()).filter(|node| *node != target && cluster.is_primary(*node));
+            let other = rng.choice(others.collect::<Vec<_>>()).expect("there is another primary");
+            move_slot(cluster, key, target, other, rng);
+            sleep(outage(rng));
+            // So that each shard keeps a key, and faults can take the shards in turn.
+            move_slot(cluster, key, other, target, rng);
         }
-        (Fault::FencedFailover, Topology::Sentinels(sentinels)) => {
-            // Only for now: on the new primary the setting would stop all grants, and hide a missing grace period.
-            sentinels.servers[target].conn().ok("CONFIG SET min-replicas-to-write 1");
-            replace_watched_primary(Fault::PlannedFailover, sentinels, target, while_losing);
-            sentinels.servers[target].conn().ok("CONFIG SET min-replicas-to-write 0");
-            sentinels.servers[target].conn().ok("CONFIG REWRITE");
-        }
-        (Fault::Reshard, Topology::Cluster(cluster)) => reshard(cluster, key, target, rng),
-        (_, topology) => trouble_one_server(fault, topology.servers().swap_remove(target), rng),
+        (Fault::LosePrimary, topology) => Shard::of(topology, target).lose_primary(rng),
+        (Fault::RestartDuringFailover, topology) => Shard::of(topology, target).restart_during_failover(rng),
+        (Fault::FreezePrimary, topology) => Shard::of(topology, target).freeze_primary(rng),
+        (Fault::KillReplica, topology) => Shard::of(topology, target).kill_replica(),
+        (Fault::Partition, topology) => Shard::of(topology, target).partition(rng),
+        (_, topology) => trouble_one_server(fault, topology.server(target), rng),
     }
 }
 
@@ -78,6 +100,18 @@ fn trouble_one_server(fault: Fault, server: &mut Server, rng: &mut Rng) {
         Fault::Crash => {
             server.process.kill();
             sleep(outage(rng) / 2);
+            server.restart();
+        }
+        Fault::CrashAfterSnapshot => {
+            server.conn().ok("SAVE");
+            sleep(LEASE + outage(rng));
+            server.restart();
+            fs::remove_file(server.dir().join("dump.rdb")).expect("the snapshot can be removed");
+        }
+        Fault::Shutdown => {
+            let mut conn = server.conn();
+            conn.send("SHUTDOWN");
+            wait_until("the server has shut down", || server.process.has_exited());
             server.restart();
         }
         Fault::FreezeServer => {
@@ -95,55 +129,7 @@ fn trouble_one_server(fault: Fault, server: &mut Server, rng: &mut Rng) {
     }
 }
 
-/// What the primary does last never reaches its replica.
-fn kill_with_loss(primary: &mut Server, while_losing: &dyn Fn()) {
-    let mut conn = primary.conn();
-
-    conn.ok("ACL SETUSER default -psync -sync");
-    conn.int("CLIENT KILL TYPE replica");
-    sleep(LEASE / 2);
-    while_losing();
-    primary.process.kill();
-}
-
-fn replace_watched_primary(fault: Fault, sentinels: &mut Sentinels, old: usize, while_losing: &dyn Fn()) {
-    match fault {
-        Fault::PlannedFailover => sentinels.fail_over(),
-        Fault::LosePrimary => {
-            kill_with_loss(&mut sentinels.servers[old], while_losing);
-            // Without waiting for the Sentinels to notice, by when every lost lease would be over.
-            sentinels.sentinels[0].conn().run("SENTINEL FAILOVER locks");
-        }
-        _ => sentinels.servers[old].process.freeze(),
-    }
-    wait_until("the replica is promoted", || sentinels.primary() != old);
-    match fault {
-        Fault::PlannedFailover => {}
-        Fault::LosePrimary => sentinels.servers[old].restart(),
-        _ => sentinels.servers[old].process.thaw(),
-    }
-    sentinels.wait_until_settled();
-}
-
-fn replace_shard_primary(fault: Fault, cluster: &mut Cluster, old: usize, while_losing: &dyn Fn()) {
-    let new = cluster.replica_of(old);
-    if fault == Fault::PlannedFailover {
-        cluster.fail_over(old);
-    } else {
-        kill_with_loss(&mut cluster.nodes[old], while_losing);
-        // Without waiting for the cluster to notice, by when every lost lease would be over.
-        cluster.nodes[new].conn().ok("CLUSTER FAILOVER FORCE");
-        cluster.nodes[new].conn().wait_for_info("role", "master");
-        cluster.nodes[old].restart();
-    }
-    cluster.nodes[old].catch_up_with(&cluster.nodes[new]);
-    cluster.wait_until_settled();
-}
-
-fn reshard(cluster: &Cluster, key: &str, from: usize, rng: &mut Rng) {
-    let others: Vec<usize> =
-        (0..cluster.nodes.len()).filter(|node| *node != from && cluster.is_primary(*node)).collect();
-    let to = rng.choice(others).expect("there is another primary");
+fn move_slot(cluster: &Cluster, key: &str, from: usize, to: usize, rng: &mut Rng) {
     if !(rng.bool() && cluster.migrate_atomically(key, to)) {
         let slot = cluster.slot(key);
         cluster.open_slot(slot, from, to);

@@ -9,7 +9,7 @@ use redis_lock_client::redis::{Cmd, RedisResult, cmd};
 
 use crate::actor::Actor;
 use crate::history::{Mode, Step};
-use crate::setup::Setup;
+use crate::setup::LEASE;
 use crate::side::{Side, TIMEOUT, node};
 
 const KEEP_PLACE_MS: u64 = 300;
@@ -56,20 +56,20 @@ impl RawUser {
             Ok(None) => self.actor.record(Step::Refused("nil".into())),
             Err(error) => {
                 self.actor.record(Step::Refused(error.to_string()));
-                thread::sleep(self.actor.setup.lease() / 20);
+                thread::sleep(LEASE / 20);
             }
         }
     }
 
     fn acquire(&self, claim: &Claim) -> Cmd {
-        claim.command("LOCK.ACQUIRE").arg(self.actor.setup.lease().as_millis() as u64).arg("DEPTH").arg(1).clone()
+        claim.command("LOCK.ACQUIRE").arg(LEASE.as_millis() as u64).arg("DEPTH").arg(1).clone()
     }
 
     /// With no time-out of its own, so only the server can end the wait. The server renews the lease as well. It never
-    /// counts on its hold, so that the set-ups that need WAIT can have it too.
+    /// counts on its hold, since it cannot tell when the lease began.
     fn wait_for_ever(&mut self, claim: &Claim) -> RedisResult<Option<u64>> {
         let mut acquire = self.acquire(claim);
-        acquire.arg(&["BLOCK", "0", "AUTORENEW", "MAXHOLD"]).arg(self.actor.setup.lease().as_millis() as u64 * 2);
+        acquire.arg(&["BLOCK", "0", "AUTORENEW", "MAXHOLD"]).arg(LEASE.as_millis() as u64 * 2);
         let fence: Option<u64> = self.side.send(&acquire, Duration::from_secs(86_400))?;
         Ok(fence.inspect(|fence| self.actor.record(Step::Granted { fence: Some(*fence) })))
     }
@@ -82,10 +82,7 @@ impl RawUser {
             let sent_at = monotonic_us();
             if let Some(fence) = self.side.send(&acquire, TIMEOUT)? {
                 self.actor.record(Step::Granted { fence: Some(fence) });
-                if self.actor.setup != Setup::SentinelWait {
-                    let lease = self.actor.setup.lease();
-                    self.actor.record(Step::ValidUntil(sent_at + (lease - lease / 100).as_micros() as u64));
-                }
+                self.actor.record(Step::ValidUntil(sent_at + (LEASE - LEASE / 100).as_micros() as u64));
                 return Ok(Some(fence));
             }
             let refresh_at = Instant::now() + REFRESH;

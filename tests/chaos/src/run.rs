@@ -16,11 +16,14 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::check::check;
+use crate::health::{poll_until, wait_until_whole};
 use crate::history::{Event, Step, Time};
-use crate::nemesis::{inflict, outage};
-use crate::setup::{KEYS, LEASE, Setup, Topology};
+use crate::nemesis::{Fault, inflict, outage};
+use crate::report::{self, Episode};
+use crate::setup::{KEYS, LEASE, Setup};
+use crate::topology::Topology;
 use crate::worker::RAW_THREAD;
-use crate::{Plant, spelling};
+use crate::{Plant, jobs, spelling};
 
 /// There are more if there are more drivers.
 const MIN_WORKERS: usize = 4;
@@ -34,6 +37,8 @@ pub struct Plan<'a> {
     pub duration: Duration,
     pub seed: u64,
     pub plant: Option<Plant>,
+    /// If there are any, they replace the set-up's faults.
+    pub only: &'a [Fault],
     pub faces: &'a [Face],
 }
 
@@ -67,9 +72,12 @@ struct Run<'a> {
     topology: Topology,
     histories: PathBuf,
     workers: Vec<Client>,
+    jobs: Option<Process>,
     killed: HashSet<u32>,
     drivers: BTreeMap<u32, String>,
-    faults: Vec<(Time, String)>,
+    episodes: Vec<Episode>,
+    /// The clients' faults too.
+    timeline: Vec<(Time, String)>,
 }
 
 impl Plan<'_> {
@@ -86,69 +94,98 @@ impl Plan<'_> {
         }
         let histories = project_root().join(format!("target/chaos/{name}-{}-{}", self.seed, std::process::id()));
         fs::create_dir_all(&histories).expect("a directory for the histories");
-        let (rng, topology) = (Rng::with_seed(self.seed), self.setup.start());
+        let (rng, topology) = (Rng::with_seed(self.seed), self.setup.start(self.is_protected()));
         let mut run = Run {
             plan: self,
             rng,
             topology,
             histories,
             workers: Vec::new(),
+            jobs: None,
             killed: HashSet::new(),
             drivers: BTreeMap::new(),
-            faults: Vec::new(),
+            episodes: Vec::new(),
+            timeline: Vec::new(),
         };
         let turns = faces.iter().cycle().take(faces.len().max(MIN_WORKERS));
         run.workers = turns.map(|face| run.start_worker(face)).collect();
+        run.jobs = self.setup.job_lease().map(|_| run.start_jobs());
         run.wait_for_every_driver();
         run.suffer();
-        let healed_at = monotonic_us();
-        let mut violations = run.wind_down(healed_at);
+        let mut violations = run.wind_down();
 
-        let findings = check(&run.events(), &run.killed, self.setup.keeps_every_write());
-        violations.extend(findings.violations);
+        let mut findings = check(&run.events(), &run.killed, self.setup.keeps_every_write());
+        violations.append(&mut findings.violations);
         // A waiter that is never told still finds its hold, so nothing else would show this.
         violations.extend((self.setup != Setup::Redlock && findings.notices == 0).then(|| "no notice came".into()));
-        let mut counts = BTreeMap::<&str, usize>::new();
-        run.faults.iter().for_each(|(_, fault)| *counts.entry(fault).or_default() += 1);
-        println!(
-            "{name} with {}: {} holds ({} shared, {} of those permits), {} notices, {} minimum holds, {} deadlocks, \
-             {} guarded writes and {} depths checked, {} violations; faults {counts:?}",
-            faces.iter().map(|face| &*face.name).collect::<Vec<_>>().join(", "),
-            findings.holds,
-            findings.shared_holds,
-            findings.permits,
-            findings.notices,
-            findings.minimum_holds,
-            findings.deadlocks,
-            findings.writes,
-            findings.depth_checks,
-            violations.len()
-        );
+        let drivers = faces.iter().map(|face| &*face.name).collect::<Vec<_>>().join(", ");
+        println!("{name} with {drivers}: {}, {} violations", report::totals(&findings), violations.len());
+        report::print_faults(&run.episodes, &findings, self.setup.job_lease().is_some());
+        report::print_left_out(self.faults().1, &run.episodes);
         if violations.is_empty() {
             fs::remove_dir_all(&run.histories).expect("the histories can be removed");
         } else {
             violations.iter().take(5).for_each(|violation| println!("  {violation}"));
-            println!("  seed {}; faults at {:?}\n  histories in {}", self.seed, run.faults, run.histories.display());
-            println!("  drivers by process: {:?}", run.drivers);
+            run.leave_evidence();
         }
         violations.is_empty()
+    }
+
+    fn faults(&self) -> (&[Fault], &[Fault]) {
+        if self.only.is_empty() { self.setup.faults() } else { (self.only, &[]) }
+    }
+
+    fn is_protected(&self) -> bool {
+        self.plant != Some(Plant::Unprotected)
+    }
+}
+
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.leave_evidence();
+        }
     }
 }
 
 impl Run<'_> {
     fn start_worker(&mut self, face: &Face) -> Client {
-        let seed = self.rng.u32(..).to_string();
+        let mut command = self.child("worker");
+        command.arg(&face.name);
+        command.args(self.topology.ports().iter().map(|port| format!("--port={port}")));
+        command.args(self.plan.plant.map(|plant| format!("--plant={}", spelling(plant))));
+        Client { worker: self.spawn(command.process_group(0), &face.name), face: face.clone() }
+    }
+
+    fn start_jobs(&mut self) -> Process {
+        let mut command = self.child("jobs");
+        self.spawn(&mut command, "jobs")
+    }
+
+    fn child(&mut self, role: &str) -> Command {
+        let mut command = Command::new(env::current_exe().expect("this program's path"));
+        command.args([role, &spelling(self.plan.setup), &self.rng.u32(..).to_string()]);
+        command.args(self.topology.servers().iter().map(|server| format!("--server={}", server.port)));
+        command
+    }
+
+    fn spawn(&mut self, command: &mut Command, name: &str) -> Process {
         let unnamed = self.history_of(0);
         let history = File::create(&unnamed).expect("a file for a history");
-        let mut command = Command::new(env::current_exe().expect("this program's path"));
-        command.args(["worker", &spelling(self.plan.setup), &seed, &face.name]);
-        command.args(self.topology.ports().iter().map(|port| format!("--port={port}")));
-        command.args(self.topology.servers().iter().map(|server| format!("--server={}", server.port)));
-        command.args(self.plan.plant.map(|plant| format!("--plant={}", spelling(plant))));
-        let worker = Process::spawn(command.process_group(0).stdin(Stdio::piped()).stdout(history));
-        fs::rename(unnamed, self.history_of(worker.0.id())).expect("a history can be renamed");
-        self.drivers.insert(worker.0.id(), face.name.clone());
-        Client { worker, face: face.clone() }
+        let child = Process::spawn(command.stdin(Stdio::piped()).stdout(history));
+        fs::rename(unnamed, self.history_of(child.0.id())).expect("a history can be renamed");
+        self.drivers.insert(child.0.id(), name.into());
+        child
+    }
+
+    fn leave_evidence(&self) {
+        for server in self.topology.servers().into_iter().chain(self.topology.sentinels()) {
+            // This may run in a panic, which a second would turn into an abort.
+            let _ = fs::write(self.histories.join(format!("{}.log", server.port)), server.log());
+        }
+        println!("  seed {}; faults at {:?}", self.plan.seed, self.timeline);
+        println!("  histories and the servers' logs in {}", self.histories.display());
+        println!("  drivers by process: {:?}", self.drivers);
     }
 
     /// A driver that is slow to start would miss a short run, and one that gets no lock at all would pass it.
@@ -162,31 +199,33 @@ impl Run<'_> {
         }
     }
 
-    /// Faults come in turn, each after a client's, so that even a short run has them all.
+    /// Faults come in turn, each after a client's, so that even a short run has all the main ones.
     fn suffer(&mut self) {
-        let (started, faults) = (Instant::now(), self.plan.setup.faults());
-        for (round, fault) in faults.iter().cycle().enumerate() {
-            if round >= faults.len() && started.elapsed() >= self.plan.duration {
+        let (main, further) = self.plan.faults();
+        // A node that won an election lately is slow to hold another, so the shards take turns too.
+        let keys = KEYS.into_iter().cycle().skip(self.rng.usize(..KEYS.len()));
+        self.wait_for_recovery(KEYS[0]);
+        let started = Instant::now();
+        for (round, (&fault, key)) in main.iter().chain(further).cycle().zip(keys).enumerate() {
+            if round >= main.len() && started.elapsed() >= self.plan.duration {
                 break;
             }
-            self.wait_for_a_grant_after(monotonic_us());
             thread::sleep(outage(&mut self.rng));
             self.trouble_a_client(round % 3 == 1);
             if self.plan.plant == Some(Plant::LostLocks) {
                 self.lose_locks();
             }
-            self.faults.push((monotonic_us(), format!("{fault:?}")));
-            // A frozen holder goes on counting on its grant, which is how a lost one comes to overlap the next.
-            let witness = &self.workers[self.rng.usize(..self.workers.len())];
-            let history = self.history_of(witness.id());
-            inflict(*fault, &mut self.topology, &mut self.rng, &|| freeze_when_exposed(witness, &history));
-            witness.signal(Signal::SIGCONT);
+            let from = monotonic_us();
+            self.timeline.push((from, format!("{fault:?} at {key}")));
+            inflict(fault, &mut self.topology, key, &mut self.rng);
+            self.wait_for_recovery(key);
+            self.episodes.push(Episode { fault, key, from, until: monotonic_us() });
         }
     }
 
     fn trouble_a_client(&mut self, is_fatal: bool) {
         let victim = self.rng.usize(..self.workers.len());
-        self.faults.push((monotonic_us(), if is_fatal { "KillClient" } else { "FreezeClient" }.into()));
+        self.timeline.push((monotonic_us(), if is_fatal { "KillClient" } else { "FreezeClient" }.into()));
         if is_fatal {
             assert!(!self.workers[victim].worker.has_exited(), "a worker ended by itself");
             self.killed.insert(self.workers[victim].id());
@@ -208,34 +247,43 @@ impl Run<'_> {
         }
     }
 
-    /// The system has recovered, and the next fault meets a working lock.
-    fn wait_for_a_grant_after(&self, time: Time) {
-        wait_until("a lock is granted again", || {
-            thread::sleep(Duration::from_millis(50));
-            self.files()
-                .map(|file| last_events(&file, TAIL))
-                .any(|events| events.iter().any(|event| event.at > time && matches!(event.step, Step::Granted { .. })))
+    /// The next fault is then the only one, and meets a working lock.
+    fn wait_for_recovery(&self, key: &str) {
+        wait_until_whole(&self.topology, self.plan.setup.fails_over() && self.plan.is_protected());
+        let whole_at = monotonic_us();
+        poll_until("a lock is granted again", || {
+            self.workers.iter().any(|client| was_granted(&self.history_of(client.id()), "", whole_at))
         });
+        if let Some(jobs) = &self.jobs {
+            let history = self.history_of(jobs.0.id());
+            poll_until("a job runs again", || was_granted(&history, &jobs::prefix(key), whole_at));
+        }
     }
 
     /// Every call must end, and the servers must be left with nothing.
-    fn wind_down(&mut self, healed_at: Time) -> Vec<String> {
-        self.wait_for_a_grant_after(healed_at);
+    fn wind_down(&mut self) -> Vec<String> {
+        self.jobs.iter_mut().for_each(|jobs| drop(jobs.0.stdin.take()));
         self.workers.iter_mut().for_each(|client| drop(client.worker.0.stdin.take()));
         // A plant can make calls hang.
-        let (started, patience) = (Instant::now(), PATIENCE / if self.plan.plant.is_some() { 12 } else { 2 });
+        let patience = PATIENCE / if self.plan.plant.is_some() { 12 } else { 2 };
+        let (started, patience) = (Instant::now(), patience + self.plan.setup.job_lease().unwrap_or_default());
         let within_patience = |done: &mut dyn FnMut() -> bool| {
             wait_until("the run is over", || done() || started.elapsed() > patience);
             done()
         };
         let mut violations = Vec::new();
-        for mut client in std::mem::take(&mut self.workers) {
-            if !within_patience(&mut || {
-                client.worker.0.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
-            }) {
-                violations.push(format!("worker {} ({}) did not finish", client.id(), client.face.name));
+        for process in self.workers.iter_mut().map(|client| &mut client.worker).chain(&mut self.jobs) {
+            let mut has_finished = || process.0.try_wait().is_ok_and(|status| status.is_some_and(|end| end.success()));
+            if !within_patience(&mut has_finished) {
+                violations.push(format!(
+                    "worker {} ({}) did not finish",
+                    process.0.id(),
+                    self.drivers[&process.0.id()]
+                ));
             }
         }
+        self.workers.clear();
+        self.jobs = None;
         for server in self.topology.servers() {
             let mut conn = server.conn();
             if !within_patience(&mut || conn.run(LIST_LOCKS) == "[]" && conn.info("lock_tracked_keys") == "0") {
@@ -275,6 +323,23 @@ fn freeze_when_exposed(client: &Client, history: &Path) {
         client.signal(Signal::SIGCONT);
         thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// Whether a lock whose name begins so was asked for after that time, and granted.
+fn was_granted(history: &Path, prefix: &str, after: Time) -> bool {
+    let mut askers = HashSet::new();
+    last_events(history, 4 * TAIL).into_iter().any(|event| match event.step {
+        Step::Asked { key, .. } if event.at > after && key.starts_with(prefix) => {
+            askers.insert(event.actor);
+            false
+        }
+        Step::Granted { .. } => askers.contains(&event.actor),
+        Step::Notified => false,
+        _ => {
+            askers.remove(&event.actor);
+            false
+        }
+    })
 }
 
 /// The first line of a file's tail is cut, and the last may be unfinished.

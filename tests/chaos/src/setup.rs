@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use lock_harness::{Cluster, Proxy, Sentinels, Server};
+use lock_harness::{Cluster, Network, Proxy, Sentinels, Server};
 
 use crate::nemesis::Fault;
+use crate::topology::{FAILURE_TIMEOUT_MS, SHARDS, Topology};
 
 pub const LEASE: Duration = Duration::from_millis(600);
 /// In different slots.
@@ -12,85 +13,95 @@ pub const KEYS: [&str; 3] = ["a", "b", "c"];
 /// Taken together, in either order. They share a slot, since a deadlock is only seen within one primary.
 pub const PAIR: [&str; 2] = ["{a}x", "{a}y"];
 
+const UNPROTECTED: &str = "lock.replica-timeout-ms 0\nlock.restart-guard no";
+
+/// No set-up has a setting of the module, and no client asks for replicas.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Setup {
+    /// One server that syncs every write.
     Single,
-    SentinelGrace,
-    SentinelWait,
+    /// One server that keeps nothing.
+    NoPersistence,
+    /// A primary, a replica and three Sentinels, with no persistence.
+    Sentinel,
+    /// Three primaries with a replica each, and no persistence.
     Cluster,
-    ClusterGrace,
+    /// A Cluster that fails over only when it is told to, and so loses no write.
+    Resharding,
+    /// Three servers that sync every write.
     Redlock,
 }
 
-pub enum Topology {
-    /// Each behind a proxy.
-    Independent(Vec<(Server, Proxy)>),
-    Sentinels(Sentinels),
-    Cluster(Cluster),
-}
-
 impl Setup {
-    /// The faults that it must survive, beside stopped and killed clients.
-    pub fn faults(self) -> &'static [Fault] {
+    /// The faults that it must survive, beside stopped and killed clients: those that even the shortest run has, and
+    /// those that follow if there is time.
+    pub fn faults(self) -> (&'static [Fault], &'static [Fault]) {
         use Fault::*;
         match self {
-            Self::Single => &[Crash, DropReplies, FreezeServer, CutConnections, PauseWrites, BlackHole],
-            Self::SentinelGrace => &[LosePrimary, FencedFailover, CutConnections],
-            Self::SentinelWait => &[LosePrimary, FreezePrimaryUntilReplaced, PlannedFailover, CutConnections],
-            Self::Cluster => &[Reshard, PlannedFailover, FreezeServer, CutConnections, PauseWrites],
-            Self::ClusterGrace => &[LosePrimary, Reshard, CutConnections],
-            Self::Redlock => &[Crash, FreezeServer, DropReplies, BlackHole, CutConnections],
+            Self::Single => (&[Crash, DropReplies, FreezeServer, CutConnections, PauseWrites, BlackHole], &[]),
+            Self::NoPersistence => (&[Crash, CrashAfterSnapshot], &[Shutdown, FreezeServer, DropReplies, PauseWrites]),
+            Self::Sentinel => (
+                &[PlannedFailover, LosePrimary],
+                &[RestartDuringFailover, FreezePrimary, Crash, CutConnections, PauseWrites, KillReplica, Partition],
+            ),
+            Self::Cluster => (
+                &[LosePrimary, PlannedFailover, ForcedFailover, Reshard],
+                &[RestartDuringFailover, FreezePrimary, Crash, CutConnections, PauseWrites, KillReplica, Partition],
+            ),
+            Self::Resharding => (&[Reshard, PlannedFailover, FreezeServer, CutConnections, PauseWrites], &[]),
+            Self::Redlock => (&[Crash, FreezeServer, DropReplies, BlackHole, CutConnections], &[]),
         }
     }
 
-    /// Sentinel takes about a second to promote, and a lease that ended sooner would hide a missing grace period.
-    pub fn lease(self) -> Duration {
-        if self == Self::SentinelGrace { LEASE * 3 } else { LEASE }
+    /// Where a fault can lose holds, jobs run too. Their lease outlasts a restart or a failover, or a lost hold would
+    /// be over before anyone could be granted a second.
+    pub fn job_lease(self) -> Option<Duration> {
+        match self {
+            Self::NoPersistence => Some(Duration::from_secs(3)),
+            Self::Sentinel | Self::Cluster => Some(Duration::from_secs(10)),
+            Self::Single | Self::Resharding | Self::Redlock => None,
+        }
     }
 
     /// Whether every acknowledged write outlives those faults.
     pub fn keeps_every_write(self) -> bool {
-        matches!(self, Self::Single | Self::Cluster)
+        matches!(self, Self::Single | Self::Resharding)
     }
 
-    pub fn start(self) -> Topology {
+    /// Whether a replica can be promoted unasked, and so has to confirm grants.
+    pub fn fails_over(self) -> bool {
+        matches!(self, Self::Sentinel | Self::Cluster)
+    }
+
+    /// The longest rest between a client's turns. On a saturated machine, nodes would fail over with no fault.
+    pub fn rest(self) -> Duration {
+        Duration::from_millis(if self.fails_over() { 60 } else { 4 })
+    }
+
+    pub fn start(self, is_protected: bool) -> Topology {
+        let module = if is_protected { "" } else { UNPROTECTED };
         let durable = "appendonly yes\nappendfsync always";
-        let grace = format!("lock.grace-ms {}", self.lease().as_millis());
-        let proxied = |count| {
+        let proxied = |count, config: &str| {
             let with_proxy = |server: Server| (Proxy::to(server.port), server);
-            Topology::Independent(
-                (0..count).map(|_| with_proxy(Server::with(durable))).map(|(proxy, server)| (server, proxy)).collect(),
-            )
+            let nodes = (0..count).map(|_| with_proxy(Server::with(&format!("{config}\n{module}"))));
+            Topology::Independent(nodes.map(|(proxy, server)| (server, proxy)).collect())
         };
-        let cluster =
-            |config: &str| Topology::Cluster(Cluster::start(3, true, &format!("cluster-node-timeout 2000\n{config}")));
+        let cluster = |config: &str| {
+            let network = Network::default();
+            let config = format!("cluster-node-timeout {FAILURE_TIMEOUT_MS}\n{config}\n{module}");
+            Topology::Cluster(Cluster::start_in(&network, SHARDS, &config), network)
+        };
         match self {
-            Self::Single => proxied(1),
-            Self::Redlock => proxied(3),
-            Self::SentinelGrace => Topology::Sentinels(Sentinels::start(&grace)),
-            Self::SentinelWait => Topology::Sentinels(Sentinels::start(durable)),
+            Self::Single => proxied(1, durable),
+            Self::NoPersistence => proxied(1, ""),
+            Self::Redlock => proxied(3, durable),
+            Self::Sentinel => {
+                let network = Network::default();
+                Topology::Sentinels(Sentinels::start_in(&network, module, FAILURE_TIMEOUT_MS), network)
+            }
+            Self::Cluster => cluster(""),
             // A freeze on a busy machine must not turn into an unplanned failover.
-            Self::Cluster => cluster("cluster-replica-no-failover yes"),
-            Self::ClusterGrace => cluster(&format!("{grace}\ncluster-replica-validity-factor 0")),
-        }
-    }
-}
-
-impl Topology {
-    /// What a client is configured with.
-    pub fn ports(&self) -> Vec<u16> {
-        match self {
-            Self::Independent(nodes) => nodes.iter().map(|(_, proxy)| proxy.port).collect(),
-            Self::Sentinels(sentinels) => sentinels.sentinels.iter().map(|sentinel| sentinel.port).collect(),
-            Self::Cluster(cluster) => cluster.nodes.iter().map(|node| node.port).collect(),
-        }
-    }
-
-    pub fn servers(&mut self) -> Vec<&mut Server> {
-        match self {
-            Self::Independent(nodes) => nodes.iter_mut().map(|(server, _)| server).collect(),
-            Self::Sentinels(sentinels) => sentinels.servers.iter_mut().collect(),
-            Self::Cluster(cluster) => cluster.nodes.iter_mut().collect(),
+            Self::Resharding => cluster("cluster-replica-no-failover yes"),
         }
     }
 }

@@ -22,7 +22,7 @@ pub fn node(port: u16) -> redis::Client {
 
 impl Side {
     pub fn new(setup: Setup, ports: &[u16]) -> Self {
-        let sources: Vec<Box<dyn Source>> = if matches!(setup, Setup::SentinelGrace | Setup::SentinelWait) {
+        let sources: Vec<Box<dyn Source>> = if setup == Setup::Sentinel {
             let sentinels = ports.iter().map(|port| ("127.0.0.1", *port));
             vec![Box::new(Sentinel::new(sentinels, Sentinels::SERVICE).expect("valid addresses"))]
         } else {

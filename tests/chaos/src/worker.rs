@@ -12,7 +12,7 @@ use crate::Plant;
 use crate::actor::Actor;
 use crate::library_user::LibraryUser;
 use crate::raw_user::RawUser;
-use crate::setup::Setup;
+use crate::setup::{LEASE, Setup};
 use crate::side::{Side, TIMEOUT};
 
 /// The thread that sends commands by itself. The others go through the driver.
@@ -39,7 +39,7 @@ impl Worker {
         let repeat = |once: &mut dyn FnMut()| {
             while !is_stopping.load(Relaxed) {
                 once();
-                thread::sleep(Duration::from_micros(fastrand::u64(..4000)));
+                thread::sleep(self.setup.rest().mul_f64(fastrand::f64()));
             }
         };
         thread::scope(|scope| {
@@ -64,16 +64,13 @@ impl Worker {
         // The checker finds a call that is never answered.
         let driver = Driver::start(&mut face.command(), Duration::from_secs(86_400));
         let topology = match self.setup {
-            Setup::Single => "single",
-            Setup::SentinelGrace | Setup::SentinelWait => "sentinel",
-            Setup::Cluster | Setup::ClusterGrace => "cluster",
+            Setup::Single | Setup::NoPersistence => "single",
+            Setup::Sentinel => "sentinel",
+            Setup::Cluster | Setup::Resharding => "cluster",
             Setup::Redlock => "redlock",
         };
-        let lease_ms = self.setup.lease().as_millis();
+        let lease_ms = LEASE.as_millis();
         let mut open = json!({"op": "open", "topology": topology, "ports": self.ports, "lease_ms": lease_ms});
-        if self.setup == Setup::SentinelWait {
-            open["replicas"] = 1.into();
-        }
         if driver.has(Feature::TimeoutMs) {
             open["timeout_ms"] = json!(TIMEOUT.as_millis());
         }

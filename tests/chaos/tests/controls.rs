@@ -9,17 +9,21 @@ use redis_lock_client::{Client, Error, Lease, Options};
 
 const LEASE: Lease = Lease::Fixed(Duration::from_secs(3));
 
-/// The primary grants a lock while its replica is cut off, and dies. Says whether the promoted replica then gives the
-/// lock to a rival while the first holder still counts on it.
-fn failover_gives_two_holders(config: &str, options: Options) -> bool {
-    let mut primary = Server::start();
+const UNCONFIRMED: &str = "lock.replica-timeout-ms 0";
+
+/// The primary is asked for a lock while its replica is cut off, and dies. Says whether the promoted replica then gives
+/// the lock to a rival while a first holder still counts on it.
+fn failover_gives_two_holders(primary_config: &str, replica_config: &str, options: Options) -> bool {
+    let mut primary = Server::with(primary_config);
     let link = Proxy::to(primary.port);
-    let replica = Server::with(&format!("replicaof 127.0.0.1 {}\n{config}", link.port));
+    let replica = Server::with(&format!("replicaof 127.0.0.1 {}\n{replica_config}", link.port));
     replica.catch_up_with(&primary);
+    primary.conn().wait_for_info("lock_replicas_counted", u8::from(primary_config != UNCONFIRMED));
     link.black_hole(true);
     let lock = Client::with_options(primary.client(), options.retry_for(Duration::ZERO)).handle("k");
     let first = match lock.try_lock_for(Duration::ZERO, LEASE) {
         Err(Error::NotReplicated { .. }) => None,
+        Err(Error::Unavailable(error)) if error.code() == Some("TRYAGAIN") => None,
         granted => Some(granted.unwrap().unwrap()),
     };
     primary.process.kill();
@@ -30,18 +34,24 @@ fn failover_gives_two_holders(config: &str, options: Options) -> bool {
 }
 
 #[test]
-fn plain_asynchronous_failover_gives_two_holders() {
-    assert!(failover_gives_two_holders("", Options::default()));
+fn a_failover_with_confirmation_turned_off_gives_two_holders() {
+    assert!(failover_gives_two_holders(UNCONFIRMED, "", Options::default()));
+}
+
+#[test]
+fn the_default_settings_prevent_that() {
+    assert!(!failover_gives_two_holders("", "", Options::default()));
 }
 
 #[test]
 fn the_grace_period_prevents_that() {
-    assert!(!failover_gives_two_holders("lock.grace-ms 3000", Options::default()));
+    assert!(!failover_gives_two_holders(UNCONFIRMED, "lock.grace-ms 3000", Options::default()));
 }
 
 #[test]
 fn waiting_for_the_replica_prevents_that() {
-    assert!(!failover_gives_two_holders("", Options::default().replicas(1).timeout(Duration::from_millis(500))));
+    let options = Options::default().replicas(1).timeout(Duration::from_millis(500));
+    assert!(!failover_gives_two_holders(UNCONFIRMED, "", options));
 }
 
 /// Stands for a database row.
@@ -78,9 +88,13 @@ fn a_paused_holder_loses_an_update_unless_its_fence_is_checked() {
 }
 
 fn planted(plant: &str, finding: &str) {
+    planted_in("--setup single", plant, finding);
+}
+
+fn planted_in(setup: &str, plant: &str, finding: &str) {
     // Whether a plant does harm in a run this short is up to the scheduler, so seeds are tried in turn.
     let is_caught = (1..=12).any(|seed| {
-        let arguments = format!("--client rust --setup single --duration 1 --seed {seed} --plant {plant}");
+        let arguments = format!("--client rust {setup} --duration 1 --seed {seed} --plant {plant}");
         let output = Command::new(env!("CARGO_BIN_EXE_lock-chaos")).args(arguments.split(' ')).output().unwrap();
         let report = String::from_utf8(output.stdout).unwrap();
         !output.status.success() && report.contains(finding) && report.contains(&format!("FAILED with seed {seed}"))
@@ -111,4 +125,19 @@ fn chaos_catches_a_lock_that_opens_before_its_minimum_hold() {
 #[test]
 fn chaos_catches_a_deadlock_that_hangs() {
     planted("no-holding", "never answered");
+}
+
+#[test]
+fn chaos_catches_a_restart_with_no_guard() {
+    planted_in("--setup no-persistence --fault crash", "unprotected", "two holders of");
+}
+
+#[test]
+fn chaos_catches_a_sentinel_failover_with_no_confirmation() {
+    planted_in("--setup sentinel --fault planned-failover", "unprotected", "two holders of");
+}
+
+#[test]
+fn chaos_catches_a_lost_cluster_primary_with_no_confirmation() {
+    planted_in("--setup cluster --fault lose-primary", "unprotected", "two holders of");
 }

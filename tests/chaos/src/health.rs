@@ -1,0 +1,83 @@
+//! Whether a set-up has got over a fault. The guarantee is for one at a time, so the next waits for that.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use lock_harness::{Conn, Server, text, wait_until};
+use redis_lock_client::redis::cmd;
+
+use crate::topology::Topology;
+
+/// For waits of seconds, in which asking all the time would take the processor from the servers.
+#[track_caller]
+pub fn poll_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_until(what, || {
+        let is_met = condition();
+        if !is_met {
+            sleep(Duration::from_millis(50));
+        }
+        is_met
+    });
+}
+
+/// The reply, or nothing if the connection fails: Sentinel cuts them all when it changes a server's role.
+pub fn ask(server: &Server, line: &str) -> String {
+    let (name, arguments) = line.split_once(' ').expect("a command with arguments");
+    let reply = Conn::open(&server.url())
+        .and_then(|mut conn| cmd(name).arg(arguments.split(' ').collect::<Vec<_>>()).query(&mut conn.0));
+    reply.map(|reply| text(&reply)).unwrap_or_default()
+}
+
+/// Whether INFO has all of these `field:value` lines.
+pub fn reports(server: &Server, lines: &[&str]) -> bool {
+    let info = ask(server, "INFO replication lock");
+    lines.iter().all(|wanted| info.lines().any(|line| line == *wanted))
+}
+
+pub fn wait_until_whole(topology: &Topology, counts_replicas: bool) {
+    poll_until("the nodes agree, and each primary has its replica", || has_settled(topology));
+    let counted = format!("lock_replicas_counted:{}", u8::from(counts_replicas));
+    for server in topology.servers() {
+        poll_until(&format!("port {} grants, with {counted}", server.port), || {
+            reports(server, &["role:slave"])
+                || reports(server, &["lock_grants_stopped:0", "lock_replicas_late:0", &counted])
+        });
+    }
+}
+
+pub fn has_settled(topology: &Topology) -> bool {
+    let servers = topology.servers();
+    let leads = |index: &usize| {
+        reports(servers[*index], &["role:master"])
+            && reports(servers[topology.partner(*index)], &["role:slave", "master_link_status:up"])
+    };
+    let primaries = || {
+        let ports: Vec<u16> = (0..servers.len()).filter(leads).map(|index| servers[index].port).collect();
+        Some(ports).filter(|ports| ports.len() * 2 == servers.len())
+    };
+    match topology {
+        Topology::Independent(_) => true,
+        Topology::Sentinels(group, _) => {
+            primaries().is_some_and(|ports| group.sentinels.iter().all(|sentinel| could_fail_over(sentinel, ports[0])))
+        }
+        Topology::Cluster(..) => primaries().is_some_and(|ports| servers.iter().all(|node| serves(node, &ports))),
+    }
+}
+
+fn could_fail_over(sentinel: &Server, primary: u16) -> bool {
+    let (master, replicas) = (ask(sentinel, "SENTINEL MASTER locks"), ask(sentinel, "SENTINEL REPLICAS locks"));
+    master.contains(&format!("port, {primary}, "))
+        && master.contains("flags, master, ")
+        && replicas.contains("flags, slave, ")
+        && replicas.contains("master-link-status, ok")
+        && ask(sentinel, "SENTINEL SENTINELS locks").matches("flags, sentinel, ").count() == 2
+}
+
+/// The node suspects nobody, and takes just these for the primaries.
+fn serves(node: &Server, primaries: &[u16]) -> bool {
+    let is_sound = |line: &str| {
+        let is_primary = primaries.iter().any(|port| line.contains(&format!(":{port}@")));
+        line.contains("master") == is_primary && !line.contains(",fail") && !line.contains("disconnected")
+    };
+    ask(node, "CLUSTER NODES").lines().all(is_sound) && ask(node, "CLUSTER INFO").contains("cluster_state:ok")
+}
