@@ -36,11 +36,11 @@ pub fn reports(server: &Server, lines: &[&str]) -> bool {
 
 pub fn wait_until_whole(topology: &Topology, counts_replicas: bool) {
     poll_until("the nodes agree, and each primary has its replica", || has_settled(topology));
-    let counted = format!("lock_replicas_counted:{}", u8::from(counts_replicas));
+    let mut whole = vec!["lock_grants_stopped:0", "lock_replicas_late:0"];
+    whole.extend(counts_replicas.then_some("lock_replicas_counted:1"));
     for server in topology.servers() {
-        poll_until(&format!("port {} grants, with {counted}", server.port), || {
-            reports(server, &["role:slave"])
-                || reports(server, &["lock_grants_stopped:0", "lock_replicas_late:0", &counted])
+        poll_until(&format!("port {} reports {whole:?}", server.port), || {
+            reports(server, &["role:slave"]) || reports(server, &whole)
         });
     }
 }

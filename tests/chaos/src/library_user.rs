@@ -12,7 +12,7 @@ use crate::Plant;
 use crate::actor::Actor;
 use crate::history::{Mode, SECOND_LOCK, Step};
 use crate::setup::{KEYS, LEASE, PAIR, Setup};
-use crate::side::{Side, TIMEOUT};
+use crate::side::Side;
 
 const LIMIT: usize = 2;
 /// Used for nothing else, so that it is granted soon after it is asked for, and most of its minimum can be checked.
@@ -174,7 +174,7 @@ impl LibraryUser<'_> {
         }
         let value = read.value.as_str().map_or(0, |text| text.parse::<u64>().expect("a counter")) + 1;
         let was_written = if self.plant == Some(Plant::UnguardedWrites) {
-            self.side.send::<()>(&Cmd::set(counter, value), TIMEOUT).is_ok()
+            self.side.send::<()>(&Cmd::set(counter, value)).is_ok()
         } else {
             self.ask(hold.owner, "call", json!({"command": ["SET", counter, value.to_string()]})).error.is_none()
         };
@@ -189,7 +189,9 @@ impl LibraryUser<'_> {
             self.check_depth(hold, key, 2);
             // A library may only log a release that timed out, and go on resending it.
             let asked_at = Instant::now();
-            if self.ask(hold.owner, "release", json!({})).error.is_none() && asked_at.elapsed() < TIMEOUT / 2 {
+            if self.ask(hold.owner, "release", json!({})).error.is_none()
+                && asked_at.elapsed() < self.actor.setup.timeout() / 2
+            {
                 self.check_depth(hold, key, 1);
             }
         }
@@ -200,7 +202,7 @@ impl LibraryUser<'_> {
         fn field<T: FromRedisValue>(map: &Map, name: &str) -> T {
             T::from_redis_value_ref(&map[name]).expect("LOCK.INFO follows the contract")
         }
-        let Ok(info) = self.side.send::<Map>(cmd("LOCK.INFO").arg(key), TIMEOUT) else { return };
+        let Ok(info) = self.side.send::<Map>(cmd("LOCK.INFO").arg(key)) else { return };
         let holders: Vec<Map> = field(&info, "holders");
         let ours = holders.iter().find(|holder| Some(field(holder, "fence")) == hold.fence);
         if self.count_on(hold) {

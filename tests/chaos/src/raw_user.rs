@@ -10,7 +10,7 @@ use redis_lock_client::redis::{Cmd, RedisResult, cmd};
 use crate::actor::Actor;
 use crate::history::{Mode, Step};
 use crate::setup::LEASE;
-use crate::side::{Side, TIMEOUT, node};
+use crate::side::{Side, node};
 
 const KEEP_PLACE_MS: u64 = 300;
 const REFRESH: Duration = Duration::from_millis(KEEP_PLACE_MS / 3);
@@ -70,7 +70,7 @@ impl RawUser {
     fn wait_for_ever(&mut self, claim: &Claim) -> RedisResult<Option<u64>> {
         let mut acquire = self.acquire(claim);
         acquire.arg(&["BLOCK", "0", "AUTORENEW", "MAXHOLD"]).arg(LEASE.as_millis() as u64 * 2);
-        let fence: Option<u64> = self.side.send(&acquire, Duration::from_secs(86_400))?;
+        let fence: Option<u64> = self.side.send_within(&acquire, Duration::from_secs(86_400))?;
         Ok(fence.inspect(|fence| self.actor.record(Step::Granted { fence: Some(*fence) })))
     }
 
@@ -80,7 +80,7 @@ impl RawUser {
         acquire.arg("KEEPPLACE").arg(KEEP_PLACE_MS).arg("NOTIFY").arg(&self.channel);
         loop {
             let sent_at = monotonic_us();
-            if let Some(fence) = self.side.send(&acquire, TIMEOUT)? {
+            if let Some(fence) = self.side.send(&acquire)? {
                 self.actor.record(Step::Granted { fence: Some(fence) });
                 self.actor.record(Step::ValidUntil(sent_at + (LEASE - LEASE / 100).as_micros() as u64));
                 return Ok(Some(fence));
@@ -99,7 +99,7 @@ impl RawUser {
     fn leave(&mut self, claim: &Claim, fence: u64) {
         thread::sleep(Duration::from_millis(1));
         self.actor.record(Step::Leaving);
-        if let Err(error) = self.side.send::<()>(claim.command("LOCK.RELEASE").arg("FENCE").arg(fence), TIMEOUT) {
+        if let Err(error) = self.side.send::<()>(claim.command("LOCK.RELEASE").arg("FENCE").arg(fence)) {
             assert_ne!(error.code(), Some("ERR"), "only a fault may fail a release: {error}");
         }
     }

@@ -69,10 +69,11 @@ impl Drop for Client {
 struct Run<'a> {
     plan: &'a Plan<'a>,
     rng: Rng,
-    topology: Topology,
     histories: PathBuf,
     workers: Vec<Client>,
     jobs: Option<Process>,
+    /// After the clients, so that it outlives them and their histories end with the run.
+    topology: Topology,
     killed: HashSet<u32>,
     drivers: BTreeMap<u32, String>,
     episodes: Vec<Episode>,
@@ -172,7 +173,10 @@ impl Run<'_> {
     fn spawn(&mut self, command: &mut Command, name: &str) -> Process {
         let unnamed = self.history_of(0);
         let history = File::create(&unnamed).expect("a file for a history");
-        let child = Process::spawn(command.stdin(Stdio::piped()).stdout(history));
+        // Libraries log every fault, which would bury the report.
+        let log = File::options().create(true).append(true).open(self.histories.join("clients.log"));
+        let child =
+            Process::spawn(command.stdin(Stdio::piped()).stdout(history).stderr(log.expect("a file for a log")));
         fs::rename(unnamed, self.history_of(child.0.id())).expect("a history can be renamed");
         self.drivers.insert(child.0.id(), name.into());
         child
@@ -184,7 +188,7 @@ impl Run<'_> {
             let _ = fs::write(self.histories.join(format!("{}.log", server.port)), server.log());
         }
         println!("  seed {}; faults at {:?}", self.plan.seed, self.timeline);
-        println!("  histories and the servers' logs in {}", self.histories.display());
+        println!("  histories and logs in {}", self.histories.display());
         println!("  drivers by process: {:?}", self.drivers);
     }
 
@@ -298,13 +302,10 @@ impl Run<'_> {
         violations
     }
 
-    fn files(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        fs::read_dir(&self.histories).expect("the histories can be listed").flatten().map(|entry| entry.path())
-    }
-
     /// Each actor's in order.
     fn events(&self) -> Vec<Event> {
-        let text: String = self.files().map(|file| fs::read_to_string(file).expect("a history can be read")).collect();
+        let read = |process: &u32| fs::read_to_string(self.history_of(*process)).expect("a history can be read");
+        let text: String = self.drivers.keys().map(read).collect();
         text.lines().map(|line| serde_json::from_str(line).expect("a history has whole lines")).collect()
     }
 }

@@ -73,6 +73,11 @@ impl Setup {
         matches!(self, Self::Sentinel | Self::Cluster)
     }
 
+    /// The clients' limit on connecting, and on a reply. Where replicas confirm, a TRYAGAIN can take a second.
+    pub fn timeout(self) -> Duration {
+        Duration::from_millis(if self.fails_over() { 1500 } else { 400 })
+    }
+
     /// The longest rest between a client's turns. On a saturated machine, nodes would fail over with no fault.
     pub fn rest(self) -> Duration {
         Duration::from_millis(if self.fails_over() { 60 } else { 4 })

@@ -8,12 +8,11 @@ use redis_lock_client::{Link, Sentinel, Source};
 
 use crate::setup::Setup;
 
-pub const TIMEOUT: Duration = Duration::from_millis(400);
-
 pub struct Side {
     /// Any will do. In a Cluster they are plain nodes, since a `ClusterConnection` hides errors behind its retries.
     sources: Vec<Box<dyn Source>>,
     link: Option<Box<dyn Link>>,
+    timeout: Duration,
 }
 
 pub fn node(port: u16) -> redis::Client {
@@ -28,16 +27,20 @@ impl Side {
         } else {
             ports.iter().map(|port| Box::new(node(*port)) as _).collect()
         };
-        Self { sources, link: None }
+        Self { sources, link: None, timeout: setup.timeout() }
     }
 
-    pub fn send<T: FromRedisValue>(&mut self, command: &Cmd, timeout: Duration) -> RedisResult<T> {
-        let connect = || fastrand::choice(&self.sources).expect("there are nodes").connect(TIMEOUT);
+    pub fn send<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        self.send_within(command, self.timeout)
+    }
+
+    pub fn send_within<T: FromRedisValue>(&mut self, command: &Cmd, timeout: Duration) -> RedisResult<T> {
+        let connect = || fastrand::choice(&self.sources).expect("there are nodes").connect(self.timeout);
         let mut link = self.link.take().map_or_else(connect, Ok)?;
         link.set_timeout(timeout)?;
         let mut reply = command.query(&mut *link);
         if let Some((address, _)) = reply.as_ref().err().and_then(RedisError::redirect_node) {
-            link = redis::Client::open(format!("redis://{address}"))?.connect(TIMEOUT)?;
+            link = redis::Client::open(format!("redis://{address}"))?.connect(self.timeout)?;
             link.set_timeout(timeout)?;
             cmd("ASKING").exec(&mut *link)?;
             reply = command.query(&mut *link);

@@ -13,7 +13,7 @@ use crate::actor::Actor;
 use crate::library_user::LibraryUser;
 use crate::raw_user::RawUser;
 use crate::setup::{LEASE, Setup};
-use crate::side::{Side, TIMEOUT};
+use crate::side::Side;
 
 /// The thread that sends commands by itself. The others go through the driver.
 pub const RAW_THREAD: u32 = 0;
@@ -72,11 +72,11 @@ impl Worker {
         let lease_ms = LEASE.as_millis();
         let mut open = json!({"op": "open", "topology": topology, "ports": self.ports, "lease_ms": lease_ms});
         if driver.has(Feature::TimeoutMs) {
-            open["timeout_ms"] = json!(TIMEOUT.as_millis());
+            open["timeout_ms"] = json!(self.setup.timeout().as_millis());
         }
         // A library may connect at once, and a worker that replaces a killed one starts during a fault.
         while driver.ask(open.clone()).error.is_some() {
-            thread::sleep(TIMEOUT / 4);
+            thread::sleep(self.setup.timeout() / 4);
         }
         driver
     }
