@@ -65,12 +65,15 @@ pub fn has_settled(topology: &Topology) -> bool {
 }
 
 fn could_fail_over(sentinel: &Server, primary: u16) -> bool {
-    let (master, replicas) = (ask(sentinel, "SENTINEL MASTER locks"), ask(sentinel, "SENTINEL REPLICAS locks"));
+    let [master, replicas, peers] =
+        ["MASTER", "REPLICAS", "SENTINELS"].map(|what| ask(sentinel, &format!("SENTINEL {what} locks")));
+    // After a failover, Valkey leaves the flag master_down on its peers.
+    let peers = peers.replace(",master_down", "");
     master.contains(&format!("port, {primary}, "))
         && master.contains("flags, master, ")
         && replicas.contains("flags, slave, ")
         && replicas.contains("master-link-status, ok")
-        && ask(sentinel, "SENTINEL SENTINELS locks").matches("flags, sentinel, ").count() == 2
+        && peers.matches("flags, sentinel, ").count() == 2
 }
 
 /// The node suspects nobody, and takes just these for the primaries.
