@@ -58,22 +58,29 @@ pub fn has_settled(topology: &Topology) -> bool {
     match topology {
         Topology::Independent(_) => true,
         Topology::Sentinels(group, _) => {
-            primaries().is_some_and(|ports| group.sentinels.iter().all(|sentinel| could_fail_over(sentinel, ports[0])))
+            primaries().is_some_and(|ports| group.sentinels.iter().all(|sentinel| follows(sentinel, ports[0])))
         }
         Topology::Cluster(..) => primaries().is_some_and(|ports| servers.iter().all(|node| serves(node, &ports))),
     }
 }
 
-fn could_fail_over(sentinel: &Server, primary: u16) -> bool {
-    let [master, replicas, peers] =
-        ["MASTER", "REPLICAS", "SENTINELS"].map(|what| ask(sentinel, &format!("SENTINEL {what} locks")));
-    // After a failover, Valkey leaves the flag master_down on its peers.
-    let peers = peers.replace(",master_down", "");
-    master.contains(&format!("port, {primary}, "))
-        && master.contains("flags, master, ")
-        && replicas.contains("flags, slave, ")
-        && replicas.contains("master-link-status, ok")
-        && peers.matches("flags, sentinel, ").count() == 2
+fn follows(sentinel: &Server, primary: u16) -> bool {
+    let master = ask(sentinel, "SENTINEL MASTER locks");
+    master.contains(&format!("port, {primary}, ")) && master.contains("flags, master, ")
+}
+
+/// A Sentinel can take ten seconds to see that a replica is back. Only a further fault needs that.
+pub fn wait_for_sentinels(topology: &Topology) {
+    for sentinel in topology.sentinels() {
+        poll_until("a Sentinel knows everyone", || {
+            let replicas = ask(sentinel, "SENTINEL REPLICAS locks");
+            // After a failover, Valkey leaves the flag master_down on its peers.
+            let peers = ask(sentinel, "SENTINEL SENTINELS locks").replace(",master_down", "");
+            replicas.contains("flags, slave, ")
+                && replicas.contains("master-link-status, ok")
+                && peers.matches("flags, sentinel, ").count() == 2
+        });
+    }
 }
 
 /// The node suspects nobody, and takes just these for the primaries.

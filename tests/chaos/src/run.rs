@@ -16,7 +16,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::check::check;
-use crate::health::{poll_until, wait_until_whole};
+use crate::health::{poll_until, wait_for_sentinels, wait_until_whole};
 use crate::history::{Event, Step, Time};
 use crate::nemesis::{Fault, inflict, outage};
 use crate::report::{self, Episode};
@@ -214,6 +214,7 @@ impl Run<'_> {
             if round >= main.len() && started.elapsed() >= self.plan.duration {
                 break;
             }
+            wait_for_sentinels(&self.topology);
             thread::sleep(outage(&mut self.rng));
             self.trouble_a_client(round % 3 == 1);
             if self.plan.plant == Some(Plant::LostLocks) {
