@@ -5,7 +5,6 @@
 
 #![no_main]
 
-#[path = "../server.rs"]
 mod server;
 
 use lock_core::command::settings::Settings;
