@@ -76,7 +76,12 @@ fn load(ctx: Context, arguments: &[Str]) -> Result<(), String> {
 
 /// Last, because a server that refuses the module unloads its code, which the file's thread would still be running.
 fn start_engine(ctx: Context) -> Result<(), String> {
-    let port = ctx.info(c"server").number(c"tcp_port").unwrap_or(0);
+    let about = ctx.info(c"server");
+    let port = about.number(c"tcp_port").unwrap_or(0);
+    // Valkey 9 stops at a half-read command of a pipeline if the rest arrived while the client was blocked.
+    if about.text(c"valkey_version").and_then(|version| version.split('.').next()?.parse::<u32>().ok()) >= Some(9) {
+        MODULE.engine.avoid_blocking_for_the_disk();
+    }
     let addresses = ["bind", "unixsocket"].map(|name| ctx.ask(c"CONFIG", &["GET", name]).unwrap_or_default()).join(" ");
     let found = MODULE
         .guard_file

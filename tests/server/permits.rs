@@ -144,7 +144,7 @@ fn take_assorted_permits(server: &Server) {
     first.read_int();
     c.int("LOCK.ACQUIRE k b 600000 PERMITS 12 OF 20");
     c.int("LOCK.RENEW k a 900000");
-    c.pipeline((0..301).map(|n| format!("LOCK.ACQUIRE k t{n} 600000 PERMITS 2 OF 1000")));
+    c.pipeline((0..301).map(|n| format!("LOCK.ACQUIRE k t{n} 600000 PERMITS 2 OF 1000 REPLICAS 0")));
     c.expect("LOCK.RELEASE k t7", "0");
 }
 

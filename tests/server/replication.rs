@@ -68,7 +68,7 @@ fn wait_never_vouches_for_a_grant_that_no_replica_has() {
 fn one_change_replicates_one_holder() {
     let (primary, mut c) = start();
     let _replica = primary.replica("");
-    c.pipeline((0..2000).map(|reader| format!("LOCK.ACQUIRE k r{reader} 600000 SHARED")));
+    c.pipeline((0..2000).map(|reader| format!("LOCK.ACQUIRE k r{reader} 600000 SHARED REPLICAS 0")));
     let before = c.info_int("master_repl_offset");
     c.int("LOCK.RENEW k r7 900000");
     assert!((1..200).contains(&(c.info_int("master_repl_offset") - before)));

@@ -16,6 +16,11 @@ impl Engine {
         self.apply_replica_timeout(server);
     }
 
+    /// For a server that can stall a long pipeline once one of its calls has been blocked.
+    pub fn avoid_blocking_for_the_disk(&self) {
+        self.guard.wait_in_place();
+    }
+
     /// The key is losing this value: to DEL, an overwrite, expiry, eviction, RENAME or MOVE.
     pub fn unlinked(&self, server: &impl Server, name: Name, holds: &Holds) {
         self.guard.unlinked(server, name, holds);

@@ -59,7 +59,8 @@ impl Engine {
         if self.may_report(server, lease, hold, now) {
             return Ok(Outcome::Number(number));
         }
-        let Some(connection) = server.waiting_connection() else {
+        let blocks = self.confirmation.is_needed(lease.replicas) || !self.guard.waits_in_place();
+        let Some(connection) = server.waiting_connection().filter(|_| blocks) else {
             return Ok(Outcome::Number(self.report_without_waiting(server, lease, hold, now).unwrap_or(number)));
         };
         let until = block_ms.map_or(now, |block_ms| if block_ms == 0 { Millis::MAX } else { now + block_ms });

@@ -77,6 +77,8 @@ pub struct RestartGuard {
     summary: Cell<Summary>,
     /// Of all holds that this run has seen, whether or not the guard was on.
     latest_deadline: Cell<Millis>,
+    /// Whether the whole server waits for a sync, where otherwise only the caller would be blocked.
+    waits_in_place: Cell<bool>,
     /// On the steady clock.
     grace_end_us: Cell<Option<i64>>,
 }
@@ -91,6 +93,14 @@ impl RestartGuard {
     /// Whether the server's own persistence loses nothing.
     pub fn is_unneeded(&self) -> bool {
         self.inner.borrow().syncs_every_write
+    }
+
+    pub fn wait_in_place(&self) {
+        self.waits_in_place.set(true);
+    }
+
+    pub fn waits_in_place(&self) -> bool {
+        self.waits_in_place.get() && !self.summary.get().is_disk_slow
     }
 
     pub fn has_deferred_work(&self) -> bool {
