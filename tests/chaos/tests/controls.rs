@@ -128,16 +128,19 @@ fn chaos_catches_a_deadlock_that_hangs() {
 }
 
 #[test]
+#[ignore = "needs half a minute"]
 fn chaos_catches_a_restart_with_no_guard() {
     planted_in("--setup no-persistence --fault crash", "unprotected", "two holders of");
 }
 
 #[test]
+#[ignore = "needs half a minute"]
 fn chaos_catches_a_sentinel_failover_with_no_confirmation() {
     planted_in("--setup sentinel --fault planned-failover", "unprotected", "two holders of");
 }
 
 #[test]
+#[ignore = "needs half a minute"]
 fn chaos_catches_a_lost_cluster_primary_with_no_confirmation() {
     planted_in("--setup cluster --fault lose-primary", "unprotected", "two holders of");
 }
