@@ -14,7 +14,7 @@ fn lagging(config: &str) -> (Server, Server, Proxy, Conn) {
 }
 
 fn in_multi(c: &mut Conn, line: &str) -> String {
-    text(&c.pipeline(["MULTI", line, "EXEC"].map(String::from))[2])
+    text(&crate::manual::transaction(c, &[line.into()]))
 }
 
 #[test]

@@ -7,7 +7,7 @@ use lock_harness::module_path;
 use crate::support::*;
 
 /// EXEC's reply.
-fn transaction(c: &mut Conn, lines: &[String]) -> Value {
+pub fn transaction(c: &mut Conn, lines: &[String]) -> Value {
     c.pipeline([&["MULTI".into()], lines, &["EXEC".into()]].concat()).pop().unwrap()
 }
 

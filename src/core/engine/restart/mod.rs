@@ -140,7 +140,7 @@ impl RestartGuard {
         if is_from_own_disk {
             // The next start would load it again, so it needs no horizon. It does need a record, by which that start can
             // tell it from a hold that has ended since the save.
-            self.latest_deadline.set(self.latest_deadline.get().max(hold.deadline));
+            self.note_deadline(hold.deadline);
             if hold.deadline > server.now() + LONG_LEASE_MS && self.inner.borrow().is_on() {
                 self.update(|Inner { records, storage, .. }| records.put(server, storage, name, hold, true));
             }
@@ -152,7 +152,7 @@ impl RestartGuard {
     /// RESTORE has read these holds. It has yet to unlink the key's old value, which would erase records made now.
     pub fn imported(&self, server: &impl Server, name: Name, holds: &Holds) {
         let (deadline, now) = (holds.last_deadline().unwrap_or(0), server.now());
-        self.latest_deadline.set(self.latest_deadline.get().max(deadline));
+        self.note_deadline(deadline);
         self.update(|inner| {
             if inner.is_on() && deadline >= now {
                 inner.cover(server, horizon_for(deadline, now));
@@ -273,8 +273,13 @@ impl RestartGuard {
     }
 
     #[inline(always)]
+    fn note_deadline(&self, deadline: Millis) {
+        self.latest_deadline.set(self.latest_deadline.get().max(deadline));
+    }
+
+    #[inline(always)]
     fn held(&self, server: &impl Server, name: Name, hold: &Hold, now: Millis) {
-        self.latest_deadline.set(self.latest_deadline.get().max(hold.deadline));
+        self.note_deadline(hold.deadline);
         if hold.deadline > horizon_for(self.summary.get().idle_until, now) {
             self.protect(server, name, hold, now);
         }

@@ -62,7 +62,7 @@ impl Storage {
 
     /// A file that was cut inside its last block would otherwise look cut at the next start too.
     pub fn pad(&self, server: &impl Server) {
-        server.truncate(u64::from(1 + self.units) * UNIT as u64);
+        server.truncate(self.file_len());
     }
 
     /// Cuts off all blocks. The header goes first, or a crash in between would leave a file that looks cut.
@@ -129,7 +129,7 @@ impl Storage {
         (self.sent, self.last_sync_us, self.has_unsynced_records) = (self.header, server.steady_us(), false);
         // Turning the guard off lowers the horizon.
         self.synced_horizon = self.synced_horizon.min(self.sent.horizon);
-        file::encode_header(self.sent, u64::from(1 + self.units) * UNIT as u64)
+        file::encode_header(self.sent, self.file_len())
     }
 
     fn note_sync(&mut self, server: &impl Server, horizon: Millis, has_succeeded: bool) {
@@ -139,6 +139,10 @@ impl Storage {
         }
         self.is_failing = false;
         self.synced_horizon = self.synced_horizon.max(horizon).min(self.sent.horizon);
+    }
+
+    fn file_len(&self) -> u64 {
+        u64::from(1 + self.units) * UNIT as u64
     }
 
     fn allocate(&mut self, units: u32) -> Block {
