@@ -14,6 +14,8 @@ pub struct Library {
     build: String,
     test: String,
     drivers: BTreeMap<String, String>,
+    #[serde(default)]
+    before_mailbox: bool,
 }
 
 /// One way to use a library, and so one driver.
@@ -21,6 +23,7 @@ pub struct Library {
 pub struct Face {
     pub name: String,
     line: String,
+    pub is_before_mailbox: bool,
 }
 
 impl Library {
@@ -42,7 +45,8 @@ impl Library {
     }
 
     pub fn faces(&self) -> Vec<Face> {
-        self.drivers.iter().map(|(name, line)| Face { name: name.clone(), line: line.clone() }).collect()
+        let is_before_mailbox = self.before_mailbox;
+        self.drivers.clone().into_iter().map(|(name, line)| Face { name, line, is_before_mailbox }).collect()
     }
 
     /// Runs the library's own tests.

@@ -24,6 +24,13 @@ pub enum Feature {
     Redlock,
     Fail,
     WrongClient,
+    Shutdown,
+    Burst,
+    Abandon,
+    ThrowOnLoss,
+    PasswordFile,
+    Discovery,
+    Log,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -46,6 +53,7 @@ pub struct Reply {
     pub message: String,
     pub fence: Option<u64>,
     pub valid: Option<bool>,
+    pub locked: Option<bool>,
     pub remaining_ms: Option<u64>,
     pub running: Option<u64>,
     #[serde(default)]

@@ -48,6 +48,9 @@ fn main() {
         "reentry": "a run inside a run is a new owner", "call": no_calls, "downgrade": no_calls,
         "limit": "there is no such flag", "fixed_ms": "there is no such flag", "label": "there is no such flag",
         "timeout_ms": "there is no such flag", "redlock": "there is no such flag", "wrong_client": "it takes a URL",
+        "shutdown": "each hold is a process", "burst": "each hold is a process", "abandon": "a run ends with its command",
+        "throw_on_loss": "a loss is a signal", "password_file": "it takes a URL", "discovery": "it takes a URL",
+        "log": "its messages are in its replies",
     });
     println!("{}", json!({"lacks": lacks}));
     let (mut flags, mut owners) = (Vec::new(), HashMap::<String, Sender<Value>>::new());
