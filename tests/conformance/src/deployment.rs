@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use lock_harness::{Cluster, Conn, Sentinels, Server, wait_until};
+use lock_harness::{Cluster, Conn, Process, Sentinels, Server, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Topology {
@@ -27,7 +27,7 @@ pub enum Deployment {
 }
 
 impl Deployment {
-    /// Nothing fails over by itself, so a busy machine cannot cause a failover.
+    /// Sentinel and Cluster are as slow to take a node for dead as by default, so a busy machine causes no failover.
     pub fn start(topology: Topology, config: &str) -> Self {
         let deployment = match topology {
             Topology::Single => return Self::Independent(vec![Server::with(config)]),
@@ -35,13 +35,11 @@ impl Deployment {
             Topology::Sentinel => {
                 let group = Sentinels::start(config);
                 for sentinel in &group.sentinels {
-                    sentinel.conn().ok("SENTINEL SET locks down-after-milliseconds 60000");
+                    sentinel.conn().ok("SENTINEL SET locks down-after-milliseconds 30000");
                 }
                 Self::Sentinels(Box::new(group))
             }
-            Topology::Cluster => {
-                Self::Cluster(Cluster::start(2, true, &format!("cluster-replica-no-failover yes\n{config}")))
-            }
+            Topology::Cluster => Self::Cluster(Cluster::start(2, true, config)),
         };
         // A new replica is sent nothing until its first acknowledgement, which can take a second.
         for key in ["{a}", "{b}"] {
@@ -71,7 +69,8 @@ impl Deployment {
             Self::Sentinels(group) => group.primary(),
             Self::Cluster(cluster) => {
                 let serves = |node: &Server| {
-                    Conn::open(&node.url()).is_ok_and(|mut conn| conn.run(&format!("EXISTS {key}")).len() == 1)
+                    let has_key = |mut conn: Conn| conn.run(&format!("EXISTS {key}")).len() == 1;
+                    !node.process.is_frozen() && Conn::open(&node.url()).is_ok_and(has_key)
                 };
                 cluster.nodes.iter().position(serves).expect("a living node serves the key")
             }
@@ -86,20 +85,20 @@ impl Deployment {
         }
     }
 
-    /// Kills the key's primary once its replica has everything, and promotes that.
-    pub fn lose_primary(&mut self, key: &str) {
+    /// Kills or freezes the key's primary once its replica has everything, and promotes that.
+    pub fn lose_primary(&mut self, key: &str, stop: fn(&mut Process)) {
         let old = self.primary_of(key);
         let new = self.replica_of(old);
         self.servers()[new].catch_up_with(&self.servers()[old]);
         match self {
             Self::Independent(_) => unreachable!("it has no replica"),
             Self::Sentinels(group) => {
-                group.servers[old].process.kill();
+                stop(&mut group.servers[old].process);
                 group.fail_over();
             }
             Self::Cluster(cluster) => {
-                // It stays in the deployment, dead, for whoever still has its address.
-                cluster.nodes[old].process.kill();
+                // It stays in the deployment, for whoever still has its address.
+                stop(&mut cluster.nodes[old].process);
                 cluster.nodes[new].conn().ok("CLUSTER FAILOVER TAKEOVER");
                 let (slot, port) =
                     (cluster.nodes[new].conn().int(&format!("CLUSTER KEYSLOT {key}")), cluster.nodes[new].port);
@@ -119,13 +118,20 @@ impl Deployment {
             Self::Independent(_) => unreachable!("it has no replica"),
             Self::Cluster(cluster) => assert_eq!(cluster.fail_over(old), cluster.owner(key)),
             Self::Sentinels(group) => {
-                group.servers[1 - old].catch_up_with(&group.servers[old]);
-                group.fail_over();
+                self.promote_by_sentinel();
                 // The Sentinels take seconds to do this, and until then the old primary would go on serving.
                 let demote = format!("REPLICAOF 127.0.0.1 {}", group.servers[1 - old].port);
                 wait_until("the old primary is demoted", || group.servers[old].conn().run(&demote).starts_with("OK"));
             }
         }
+    }
+
+    /// The old primary may not know yet.
+    pub fn promote_by_sentinel(&self) {
+        let Self::Sentinels(group) = self else { unreachable!("it has no Sentinels") };
+        let old = group.primary();
+        group.servers[1 - old].catch_up_with(&group.servers[old]);
+        group.fail_over();
     }
 
     /// To the other primary.

@@ -80,6 +80,16 @@ impl Lock {
         eventually(&format!("{} has {count} waiters", self.key), || self.waiters() == count);
     }
 
+    /// Whether a poll, or any other call, is waiting in the lock's server.
+    pub fn is_polled(&mut self) -> bool {
+        self.conn.info_int("blocked_clients") > 0
+    }
+
+    #[track_caller]
+    pub fn wait_until_polled(&mut self) {
+        eventually("a poll waits", || self.is_polled());
+    }
+
     #[track_caller]
     pub fn wait_until_held(&mut self) {
         eventually(&format!("{} is granted", self.key), || self.holders().iter().any(|holder| holder.token != "rival"));

@@ -39,7 +39,7 @@ struct Arguments {
     /// List the scenarios that pass, too.
     #[arg(long)]
     verbose: bool,
-    /// Only the scenarios whose names, such as `waiting::a_wait_does_not_poll`, contain one of these.
+    /// Only the scenarios whose names, such as `waiting::waiters_are_served_in_order`, contain one of these.
     words: Vec<String>,
 }
 

@@ -13,7 +13,7 @@ const BEFORE_PORT: [&str; 6] =
 pub struct Network {
     /// In the order of the deployment's servers.
     pub nodes: Vec<Proxy>,
-    sentinels: Vec<Proxy>,
+    pub sentinels: Vec<Proxy>,
 }
 
 impl Network {
@@ -45,7 +45,7 @@ impl Network {
 
     /// To a client this is what SIGSTOP of every server looks like: connections open, and nothing is answered.
     pub fn freeze(&self) {
-        self.each(|proxy| [Direction::Requests, Direction::Replies].into_iter().for_each(|way| proxy.stall(way)));
+        self.each(freeze);
     }
 
     pub fn take_down(&self) {
@@ -67,4 +67,14 @@ impl Network {
     pub fn sent(&self, name: &str) -> Vec<Vec<String>> {
         self.nodes.iter().flat_map(Proxy::recorded).filter(|words| words[0].starts_with(name)).collect()
     }
+
+    /// The recorded commands of the module, except polls.
+    pub fn calls(&self) -> Vec<Vec<String>> {
+        self.sent("LOCK.").into_iter().filter(|words| words[0] != "LOCK.POLL").collect()
+    }
+}
+
+pub fn freeze(proxy: &Proxy) {
+    proxy.stall(Direction::Requests);
+    proxy.stall(Direction::Replies);
 }

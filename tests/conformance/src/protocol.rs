@@ -31,6 +31,7 @@ pub enum Feature {
     PasswordFile,
     Discovery,
     Log,
+    Multiplexing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -1,8 +1,8 @@
 //! A driver's process, and the owners in it.
 
 use std::fs::File;
-use std::io::{Read, Seek};
 use std::ops::Deref;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
@@ -52,9 +52,15 @@ impl Session {
 
     /// What it has written to standard error.
     pub fn errors(&self) -> String {
-        let (mut file, mut bytes) = (&self.errors, Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).expect("a temporary file can be read");
+        let mut bytes = vec![0; self.errors.metadata().expect("a temporary file has a length").len() as usize];
+        // A seek would also move the place where the driver writes.
+        self.errors.read_exact_at(&mut bytes, 0).expect("a temporary file can be read");
         String::from_utf8_lossy(&bytes).into()
+    }
+
+    /// How many lines of standard error name the key.
+    pub fn warnings_about(&self, key: &str) -> usize {
+        self.errors().lines().filter(|line| line.contains(key)).count()
     }
 
     /// Releases each of these as soon as it is granted, and returns them in that order, with the time of the grant.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use lock_conformance::{Face, Reply, Value, json};
+use lock_conformance::{Face, Reply, Ticket, Value, json};
 use lock_harness::{Proxy, Server};
 
 use crate::deployment::{Deployment, Topology};
@@ -34,7 +34,9 @@ impl<'a> Stage<'a> {
     pub fn open_request(&self, mut settings: Value) -> Value {
         settings["op"] = "open".into();
         settings["topology"] = self.topology.to_string().into();
-        settings["ports"] = self.network.ports().into();
+        if settings["ports"].is_null() {
+            settings["ports"] = self.network.ports().into();
+        }
         settings
     }
 
@@ -73,6 +75,21 @@ impl<'a> Stage<'a> {
         self.driver.owner(name)
     }
 
+    /// Starts a wait for each of these keys, each by an owner of its own.
+    pub fn crowd<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Vec<(Owner<'a>, Ticket)> {
+        let join = |(name, key)| (self.owner(name), self.owner(name).wait_for(key));
+        keys.into_iter().enumerate().map(join).collect()
+    }
+
+    /// Returns a lock that a rival holds, and the request by which owner `a` is queued for it.
+    #[track_caller]
+    pub fn queue_for(&self, key: &str) -> (Lock, Ticket) {
+        let mut lock = self.busy_lock(key);
+        let waiting = self.owner("a").wait_for(key);
+        lock.wait_for_waiters(1);
+        (lock, waiting)
+    }
+
     /// In a cluster, `{a}` and `{b}` are on different primaries.
     pub fn lock(&self, key: &str) -> Lock {
         Lock { conn: self.primary(key).conn(), key: key.into() }
@@ -92,6 +109,10 @@ impl<'a> Stage<'a> {
 
     pub fn servers(&self) -> &[Server] {
         self.deployment.servers()
+    }
+
+    pub fn sentinels(&self) -> &[Server] {
+        self.deployment.sentinels()
     }
 
     pub fn primary(&self, key: &str) -> &Server {

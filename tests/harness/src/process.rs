@@ -3,6 +3,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
@@ -42,6 +43,11 @@ impl Process {
 
     pub fn thaw(&self) {
         kill(self.pid(), Signal::SIGCONT).expect("a child can be continued");
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        matches!(waitid(Id::Pid(self.pid()), flags), Ok(WaitStatus::Stopped(..)))
     }
 
     /// User and system time, of all its threads.

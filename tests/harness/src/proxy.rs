@@ -115,6 +115,14 @@ impl Proxy {
         self.shared.state().links.len()
     }
 
+    /// The open connections that have sent this word since `record`.
+    pub fn connections_that_sent(&self, word: &str) -> usize {
+        let state = self.shared.state();
+        let is_open = |link| state.links.iter().any(|open| Arc::ptr_eq(open, link));
+        let recording = state.recording.as_ref().expect("a recording was started");
+        recording.iter().filter(|(link, bytes)| is_open(link) && String::from_utf8_lossy(bytes).contains(word)).count()
+    }
+
     pub fn cut_connections(&self) {
         self.shared.state().links.drain(..).for_each(|link| link.cut());
     }

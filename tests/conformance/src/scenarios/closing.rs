@@ -1,44 +1,81 @@
-//! Promise 13: closing ends what the library started, and nothing else.
+//! Promise 13: closing ends what the library started, and never opens a lock under running work.
 
-use lock_harness::Server;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 
 use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
+    scenario!(closing_ends_waits_and_keeps_live_holds).needs(&[Feature::Shutdown]).own_process(),
     scenario!(closing_ends_its_threads_and_connections).needs(&[Feature::Client]).own_process(),
     scenario!(an_idle_library_lets_the_process_exit).own_process(),
 ];
 
-/// Has it start everything: renewals, blocked calls and a subscription. Then calls `while_busy`.
+/// Has it start everything: renewals, waits and a poll. Then calls `while_busy`.
 fn work(stage: &Stage, while_busy: impl FnOnce()) {
     stage.open();
     let (holder, mut lock) = (stage.owner("holder"), stage.lock("k"));
     holder.lock("k");
-    let waiters: Vec<_> = (0..25).map(|name| (stage.owner(name), stage.owner(name).wait_for("k"))).collect();
+    let waiters = stage.crowd(["k"; 25]);
     lock.wait_for_waiters(waiters.len());
     while_busy();
     holder.release().ok();
     stage.driver.serve(&waiters);
 }
 
-fn closing_ends_its_threads_and_connections(stage: &mut Stage) {
-    let running = || stage.driver.ask(json!({"op": "census"})).ok().running.expect("a census says `running`");
-    work(stage, || {
-        // A new process can take seconds to load what subscribing needs.
-        let channels = |server: &Server| server.conn().run("PUBSUB CHANNELS __lock__:*");
-        eventually("it subscribes", || stage.servers().iter().any(|server| channels(server) != "[]"));
-        assert!(running() > 0, "the driver's census misses what renews a lease");
-    });
-    stage.driver.ask(json!({"op": "close"})).ok();
-    // Sooner than threads and connections usually end for being idle.
-    assert!(becomes_true(SLACK, || running() == 0), "{} threads, tasks or timers are left", running());
+fn running(stage: &Stage) -> u64 {
+    stage.driver.ask(json!({"op": "census"})).ok().running.expect("a census says `running`")
+}
+
+/// Sooner than threads and connections usually end for being idle.
+fn assert_nothing_is_left(stage: &Stage) {
+    assert!(becomes_true(SLACK, || running(stage) == 0), "{} threads, tasks or timers are left", running(stage));
     // A cluster client may keep a second connection, for its topology.
     let of_the_user = if stage.topology == Topology::Cluster { 2 } else { 1 };
     let counts = || stage.network.nodes.iter().map(|proxy| proxy.connections());
     let is_closed = becomes_true(SLACK, || counts().all(|count| count <= of_the_user));
     assert!(is_closed, "connections are left: {:?}", counts().collect::<Vec<_>>());
-    stage.servers().iter().for_each(|server| server.conn().eventually("PUBSUB CHANNELS __lock__:*", "[]"));
+}
+
+/// One that stays open is the user's, where a renewal could wait behind the user's commands.
+fn assert_its_own_connections_are_closed(stage: &Stage) {
+    let are_closed = || stage.network.nodes.iter().all(|proxy| proxy.connections_that_sent("LOCK.") == 0);
+    assert!(becomes_true(SLACK, are_closed), "a connection that carried the library's calls is still open");
+}
+
+pub fn work_and_close(stage: &Stage, while_busy: impl FnOnce()) {
+    work(stage, || {
+        while_busy();
+        assert!(running(stage) > 0, "the driver's census misses what renews a lease");
+    });
+    stage.driver.ask(json!({"op": "close"})).ok();
+    assert_nothing_is_left(stage);
+}
+
+fn closing_ends_its_threads_and_connections(stage: &mut Stage) {
+    stage.network.record();
+    work_and_close(stage, || stage.lock("k").wait_until_polled());
+    assert_its_own_connections_are_closed(stage);
+}
+
+fn closing_ends_waits_and_keeps_live_holds(stage: &mut Stage) {
+    stage.network.record();
+    stage.open_with_short_lease();
+    let (holder, mut lock) = (stage.owner("holder"), stage.lock("k"));
+    let (held, (mut busy, waiting)) = (holder.lock("k"), stage.queue_for("busy"));
+    let shutdown = stage.driver.send(json!({"op": "shutdown"}));
+    let ended = stage.driver.reply(waiting);
+    assert!(matches!(ended.error, Some(Failed | Cancelled)), "the wait ended in {}", ended.outcome());
+    assert_within(Duration::ZERO, "ending the wait", shutdown.sent_at, ended.at);
+    busy.wait_for_waiters(0);
+    stage.owner("late").acquire(json!({"key": "free"})).fails(Failed);
+    let fence = lock.holder().fence;
+    throughout(LEASE + LEASE / 6, "the work has its hold", || lock.holder().fence == fence);
+    assert!(holder.is_valid() && !stage.driver.has_lost(held));
+    holder.release().ok();
+    lock.assert_free();
+    stage.driver.reply(shutdown).ok();
+    assert_nothing_is_left(stage);
+    assert_its_own_connections_are_closed(stage);
 }
 
 fn an_idle_library_lets_the_process_exit(stage: &mut Stage) {

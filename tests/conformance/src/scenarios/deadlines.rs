@@ -11,6 +11,8 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_wait_ends_on_time_when_the_server_goes),
     scenario!(a_release_ends_on_a_frozen_server),
     scenario!(the_command_timeout_can_be_set).on_one_server().needs(&[Feature::TimeoutMs]),
+    scenario!(a_wait_goes_on_through_a_grace_period).on_one_server().config("lock.grace-ms 600000"),
+    scenario!(a_wait_goes_on_with_too_few_replicas),
 ];
 
 /// Starts a wait, and returns a function that sees it end in time, without the lock.
@@ -93,4 +95,21 @@ fn a_wait_without_limit_outlasts_an_outage(stage: &mut Stage) {
     lock.free();
     stage.driver.reply(waiting).ok();
     stage.owner("a").release().ok();
+}
+
+fn assert_wait_lasts(stage: &Stage) {
+    let started = Instant::now();
+    let waited = start_wait(stage, 3000, TIMEOUT)().at - started;
+    assert!(waited + ms(5) >= ms(3000), "it gave up after {waited:?}");
+}
+
+fn a_wait_goes_on_through_a_grace_period(stage: &mut Stage) {
+    stage.open();
+    assert_wait_lasts(stage);
+}
+
+fn a_wait_goes_on_with_too_few_replicas(stage: &mut Stage) {
+    stage.open_with(json!({"replicas": 2}));
+    assert_wait_lasts(stage);
+    stage.lock("k").wait_until_free();
 }

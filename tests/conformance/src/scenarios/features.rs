@@ -1,17 +1,15 @@
 //! Promise 9: everything that the module has is there.
 
-use super::prelude::*;
+use lock_harness::Server;
 
-const REPLICATED: &[Topology] = &[Topology::Sentinel, Topology::Cluster];
-/// The module would otherwise wait for the replica by itself, whatever the library does.
-const UNCONFIRMED: &str = "lock.replica-timeout-ms 0";
+use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
     scenario!(a_maximum_hold_is_known_to_end),
     scenario!(a_maximum_hold_may_be_shorter_than_the_lease).on_one_server(),
-    scenario!(a_grant_counts_only_once_a_replica_has_it).on(REPLICATED).config(UNCONFIRMED),
-    scenario!(a_renewal_counts_only_once_a_replica_has_it).on(REPLICATED).config(UNCONFIRMED),
-    scenario!(a_wait_that_is_resent_alone_does_not_count).on(REPLICATED).config(UNCONFIRMED),
+    scenario!(a_grant_counts_only_once_a_replica_has_it).with_replicas(),
+    scenario!(a_renewal_counts_only_once_a_replica_has_it).with_replicas(),
+    scenario!(a_resent_call_still_waits_for_the_replica).with_replicas(),
     scenario!(a_minimum_hold_keeps_the_lock_closed),
     scenario!(the_fence_is_the_servers),
     scenario!(a_guarded_call_runs_only_under_its_hold).needs(&[Feature::Call]),
@@ -19,6 +17,10 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_downgrade_lets_in_readers_only).needs(&[Feature::Downgrade]),
     scenario!(permits_have_weights),
     scenario!(a_limit_admits_that_many).on_one_server().needs(&[Feature::Limit]),
+    scenario!(replicas_are_left_to_the_server_by_default).with_replicas(),
+    scenario!(a_number_of_replicas_goes_with_each_call).with_replicas(),
+    scenario!(anyone_can_ask_whether_a_key_is_locked).needs(&[Feature::Client]),
+    scenario!(a_prefix_is_put_on_keys).needs(&[Feature::Client]),
 ];
 
 fn the_fence_is_the_servers(stage: &mut Stage) {
@@ -146,7 +148,7 @@ fn hold_to_the_maximum(stage: &Stage, max_hold_ms: u64, meanwhile: impl FnOnce()
     a.release().fails(Lost);
 }
 
-fn a_grant_counts_only_once_a_replica_has_it(stage: &mut Stage) {
+pub fn a_grant_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     stage.open_with(json!({"replicas": 1}));
     let (a, replica) = (stage.owner("a"), stage.replica("k"));
     a.lock("k");
@@ -157,10 +159,10 @@ fn a_grant_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     replica.process.freeze();
     a.try_lock("k").fails(Failed);
     stage.lock("k").wait_until_free();
-    replica.process.thaw();
+    thaw_replica(stage, replica);
 }
 
-fn a_renewal_counts_only_once_a_replica_has_it(stage: &mut Stage) {
+pub fn a_renewal_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     stage.open_with(json!({"replicas": 1, "lease_ms": LEASE_MS}));
     let (a, replica) = (stage.owner("a"), stage.replica("k"));
     a.lock("k");
@@ -168,23 +170,80 @@ fn a_renewal_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     // Promoted now, the replica would grant the lock.
     sleep(LEASE);
     assert!(!a.is_valid());
-    replica.process.thaw();
+    thaw_replica(stage, replica);
     a.release().fails(Lost);
 }
 
-/// A new connection has written nothing, so its WAIT counts every replica at once.
-fn a_wait_that_is_resent_alone_does_not_count(stage: &mut Stage) {
-    stage.open_with(json!({"replicas": 1}));
+fn a_resent_call_still_waits_for_the_replica(stage: &mut Stage) {
+    stage.open();
     stage.warm_up();
     let (proxy, replica) = (stage.proxy("k"), stage.replica("k"));
-    let mut primary = stage.lock("k").conn;
     replica.process.freeze();
-    let request = stage.owner("a").send("acquire", json!({"key": "k", "wait_ms": 1000}));
-    eventually("a WAIT is running", || {
-        primary.run("CLIENT LIST").lines().any(|client| client.contains("flags=b ") && client.contains("cmd=wait"))
-    });
-    proxy.cut_connections();
-    let reply = stage.driver.reply(request);
+    proxy.drop_reply_to("LOCK.ACQUIRE");
+    let reply = stage.owner("a").acquire(json!({"key": "k", "wait_ms": 1000}));
     assert!(matches!(reply.error, Some(Busy | Failed)), "the wait ended in {}", reply.outcome());
+    assert_eq!(proxy.dropped_replies(), 1);
+    thaw_replica(stage, replica);
+}
+
+/// Grants are stopped until it has caught up, which the next scenario must not meet.
+fn thaw_replica(stage: &Stage, replica: &Server) {
     replica.process.thaw();
+    replica.catch_up_with(stage.primary("k"));
+}
+
+/// What follows REPLICAS in an ACQUIRE and a RENEW.
+fn assert_replicas_sent(stage: &Stage, settings: Value, expected: Option<&str>) {
+    stage.network.record();
+    stage.open_with(settings);
+    stage.owner("a").lock("k");
+    eventually("it renews", || !stage.network.sent("LOCK.RENEW").is_empty());
+    stage.owner("a").release().ok();
+    for words in [stage.network.sent("LOCK.ACQUIRE"), stage.network.sent("LOCK.RENEW")].concat() {
+        let number = words.iter().skip_while(|word| *word != "REPLICAS").nth(1);
+        assert_eq!(number.map(String::as_str), expected, "it sent {words:?}");
+    }
+    assert!(stage.network.sent("WAIT").is_empty(), "it sent WAIT");
+}
+
+/// `REPLICAS 0` would turn confirmation off.
+fn replicas_are_left_to_the_server_by_default(stage: &mut Stage) {
+    assert_replicas_sent(stage, json!({"lease_ms": LEASE_MS, "replicas": 0}), None);
+}
+
+fn a_number_of_replicas_goes_with_each_call(stage: &mut Stage) {
+    assert_replicas_sent(stage, json!({"lease_ms": LEASE_MS, "replicas": 1}), Some("1"));
+}
+
+fn is_locked(stage: &Stage, key: &str) -> bool {
+    stage.driver.ask(json!({"op": "is_locked", "key": key})).ok().locked.expect("the reply says `locked`")
+}
+
+fn anyone_can_ask_whether_a_key_is_locked(stage: &mut Stage) {
+    stage.open();
+    for key in ["{a}", "{b}"] {
+        assert!(!is_locked(stage, key));
+        let mut lock = stage.busy_lock(key);
+        assert!(is_locked(stage, key));
+        lock.conn.ok(&format!("LOCK.DOWNGRADE {key} rival"));
+        assert!(is_locked(stage, key));
+        lock.free();
+        assert!(!is_locked(stage, key));
+    }
+}
+
+/// In a cluster it changes the key's node.
+fn a_prefix_is_put_on_keys(stage: &mut Stage) {
+    stage.open_with(json!({"prefix": "{a}:", "lease_ms": LEASE_MS}));
+    let (a, mut lock) = (stage.owner("a"), stage.busy_lock("{a}:{b}"));
+    assert!(is_locked(stage, "{b}"));
+    let waiting = a.wait_for("{b}");
+    lock.wait_for_waiters(1);
+    lock.free();
+    assert_eq!(stage.driver.reply(waiting).granted_fence(), lock.holder().fence);
+    stage.lock("{b}").assert_free();
+    sleep(LEASE);
+    assert!(a.is_valid());
+    a.release().ok();
+    lock.assert_free();
 }

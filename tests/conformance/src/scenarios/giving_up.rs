@@ -1,5 +1,7 @@
 //! Promise 3: giving up leaves no place and no hold.
 
+use nix::sys::signal::Signal;
+
 use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
@@ -10,12 +12,15 @@ pub const ALL: &[Scenario] = &[
     scenario!(cancelling_gives_back_a_grant_on_its_way).needs(&[Feature::Cancel]),
     scenario!(cancelling_does_not_overtake_its_request).needs(&[Feature::Cancel]),
     scenario!(cancelling_at_any_moment_leaves_nothing).on_one_server().needs(&[Feature::Cancel]),
+    scenario!(cancelling_gives_back_a_grant_in_the_mailbox).needs(&[Feature::Cancel]),
+    scenario!(a_killed_waiter_idles_the_lock_briefly).own_process(),
+    scenario!(ten_thousand_killed_waiters_idle_it_no_longer).on_one_server().needs(&[Feature::Burst]).heavy(),
 ];
 
 /// Time for a library to act on a cancellation while a message is kept back. Too little only makes a scenario easier.
 const REACTION: Duration = ms(200);
 
-/// A forgotten place also goes when its KEEPPLACE is over, so one that is still there has to be cancelled.
+/// A forgotten place can also lapse, so one that is still there has to be cancelled.
 fn assert_place_is_given_up(stage: &Stage, lock: &mut Lock) {
     if lock.waiters() > 0 {
         eventually("the place is cancelled", || !stage.network.sent("LOCK.CANCEL").is_empty());
@@ -120,4 +125,47 @@ fn cancelling_at_any_moment_leaves_nothing(stage: &mut Stage) {
         finish(stage, request);
     }
     locks.iter_mut().for_each(Lock::wait_until_free);
+}
+
+fn cancelling_gives_back_a_grant_in_the_mailbox(stage: &mut Stage) {
+    stage.open();
+    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.queue_for("k"));
+    lock.wait_until_polled();
+    proxy.stall(Replies);
+    lock.free();
+    lock.wait_until_held();
+    stage.driver.cancel(waiting);
+    sleep(REACTION);
+    proxy.resume(Replies);
+    finish(stage, waiting);
+    lock.wait_until_free();
+}
+
+fn kill_and_take(stage: &Stage, mut lock: Lock) {
+    // In the instant between two polls, the server cannot tell a killed process from a busy one.
+    eventually("it is stopped during a poll", || {
+        stage.driver.signal(Signal::SIGCONT);
+        lock.wait_until_polled();
+        stage.driver.signal(Signal::SIGSTOP);
+        lock.is_polled()
+    });
+    stage.driver.signal(Signal::SIGKILL);
+    eventually("the server has seen it go", || !lock.is_polled());
+    let killed_at = Instant::now();
+    lock.free();
+    lock.take_when_free();
+    assert_within(ms(1500), "the next grant", killed_at, Instant::now());
+}
+
+fn a_killed_waiter_idles_the_lock_briefly(stage: &mut Stage) {
+    stage.open();
+    kill_and_take(stage, stage.queue_for("k").0);
+}
+
+fn ten_thousand_killed_waiters_idle_it_no_longer(stage: &mut Stage) {
+    stage.open();
+    let mut lock = stage.busy_lock("k");
+    stage.driver.send(json!({"op": "burst", "keys": vec!["k"; 10_000]}));
+    lock.wait_for_waiters(10_000);
+    kill_and_take(stage, lock);
 }

@@ -11,6 +11,10 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_deleted_lock_is_noticed_at_the_next_renewal),
     scenario!(a_release_reports_a_loss_and_spares_the_next_holder),
     scenario!(a_loss_does_not_hide_the_works_own_error).on_one_server().needs(&[Feature::Fail]),
+    scenario!(a_lease_counts_from_when_its_poll_was_sent).on_one_server(),
+    scenario!(a_grant_that_ran_out_on_its_way_is_asked_for_again).on_one_server(),
+    scenario!(a_loss_is_noticed_as_soon_as_a_connection_breaks),
+    scenario!(a_loss_is_logged_once).on_one_server().needs(&[Feature::Log]).own_process(),
 ];
 
 fn a_cut_off_holder_knows_before_the_next_is_granted(stage: &mut Stage) {
@@ -97,4 +101,66 @@ fn a_loss_does_not_hide_the_works_own_error(stage: &mut Stage) {
     a.lock("k");
     lock.delete();
     a.ask("release", json!({"fail": true})).fails(Work);
+}
+
+/// Grants the lock to a waiter, and keeps the answer back.
+fn grant_unheard(stage: &Stage) -> (Lock, Ticket) {
+    stage.open_with_short_lease();
+    let (mut lock, waiting) = stage.queue_for("k");
+    lock.wait_until_polled();
+    stage.proxy("k").stall(Replies);
+    lock.free();
+    lock.wait_until_held();
+    (lock, waiting)
+}
+
+fn a_lease_counts_from_when_its_poll_was_sent(stage: &mut Stage) {
+    let (a, proxy, (mut lock, waiting)) = (stage.owner("a"), stage.proxy("k"), grant_unheard(stage));
+    proxy.stall(Requests);
+    sleep(LEASE / 3);
+    proxy.resume(Replies);
+    lock.take_when_free();
+    // A library may want a renewal before it starts the work.
+    let has_started = stage.driver.has_replied(waiting);
+    assert!(!has_started || !a.is_valid(), "two holders");
+    stage.network.restore();
+    lock.free();
+    stage.driver.reply(waiting).ok();
+    assert_eq!(a.release().error, has_started.then_some(Lost));
+}
+
+fn a_grant_that_ran_out_on_its_way_is_asked_for_again(stage: &mut Stage) {
+    let (mut lock, waiting) = grant_unheard(stage);
+    lock.take_when_free();
+    stage.network.restore();
+    eventually("it asks again", || {
+        assert!(!stage.driver.has_replied(waiting), "the wait ended in {}", stage.driver.reply(waiting).outcome());
+        lock.waiters() == 1
+    });
+    lock.free();
+    assert_eq!(stage.driver.reply(waiting).granted_fence(), lock.holder().fence);
+    stage.owner("a").release().ok();
+}
+
+/// As after a restart. The next renewal is ten seconds away.
+fn a_loss_is_noticed_as_soon_as_a_connection_breaks(stage: &mut Stage) {
+    stage.open();
+    let request = stage.owner("a").lock("k");
+    stage.lock("k").delete();
+    let cut_at = Instant::now();
+    stage.proxy("k").cut_connections();
+    assert_within(TIMEOUT, "noticing", cut_at, stage.driver.loss(request));
+    eventually("the hold is invalid", || !stage.owner("a").is_valid());
+    stage.owner("a").release().fails(Lost);
+}
+
+fn a_loss_is_logged_once(stage: &mut Stage) {
+    stage.open_with_short_lease();
+    stage.owner("a").lock("lost-key");
+    stage.lock("lost-key").delete();
+    eventually("it is logged", || stage.driver.warnings_about("lost-key") > 0);
+    // Neither the lease's end nor the release is news.
+    sleep(LEASE);
+    stage.owner("a").release().fails(Lost);
+    assert_eq!(stage.driver.warnings_about("lost-key"), 1);
 }

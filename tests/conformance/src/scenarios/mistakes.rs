@@ -1,4 +1,4 @@
-//! Promise 12: a mistake gets a message that names its cause.
+//! Promise 12: what retrying cannot cure is an error at once, with a message that names its cause.
 
 use lock_harness::Server;
 
@@ -14,11 +14,15 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_maximum_hold_of_zero_is_named).on_one_server(),
     scenario!(a_key_of_another_type_is_named),
     scenario!(only_an_integer_is_a_grant).on_one_server(),
+    scenario!(a_missing_password_is_named).on_one_server(),
+    scenario!(a_missing_password_for_the_sentinels_is_named).on(&[Topology::Sentinel]).own_process(),
+    scenario!(a_closed_client_is_not_waited_for).needs(&[Feature::Client]).own_process(),
+    scenario!(a_minimum_hold_that_is_too_long_is_refused_before_the_work).on_one_server(),
 ];
 
 /// The wait has no limit, so a library that keeps retrying never replies.
 #[track_caller]
-fn assert_named(stage: &Stage, settings: Value, mut acquire: Value, any_of: &[&str]) -> String {
+pub fn assert_named(stage: &Stage, settings: Value, mut acquire: Value, any_of: &[&str]) -> String {
     acquire["key"] = "k".into();
     let message = stage.open_and_acquire(settings, acquire).fails(Failed).message;
     let words = message.to_lowercase();
@@ -31,10 +35,11 @@ fn a_missing_module_is_named(stage: &mut Stage) {
     assert_named(stage, json!({}), json!({}), &["module"]);
 }
 
-/// To the library, such a module is one that does not know an option.
+/// To the library, such a module is one that does not know MAILBOX.
 fn a_module_that_is_too_old_is_named(stage: &mut Stage) {
-    stage.proxy("k").rewrite(Requests, "$7\r\nPERMITS", "$7\r\nUNKNOWN");
-    assert_named(stage, json!({}), json!({"permits": [1, 2]}), &["too old", "older", "upgrade", "newer"]);
+    stage.proxy("k").rewrite(Requests, "$7\r\nMAILBOX", "$7\r\nUNKNOWN");
+    stage.proxy("k").rewrite(Replies, "UNKNOWN", "MAILBOX");
+    assert_named(stage, json!({}), json!({}), &["0.3.0"]);
 }
 
 fn a_missing_permission_is_named(stage: &mut Stage) {
@@ -73,4 +78,34 @@ fn only_an_integer_is_a_grant(stage: &mut Stage) {
     stage.open();
     stage.proxy("k").rewrite(Requests, "$12\r\nLOCK.ACQUIRE", "$5\r\nWATCH");
     stage.owner("a").try_lock("k").fails(Failed);
+}
+
+fn a_missing_password_is_named(stage: &mut Stage) {
+    stage.lock("k").conn.ok("ACL SETUSER default >secret");
+    assert_named(stage, json!({}), json!({}), &["password", "auth"]);
+}
+
+fn a_missing_password_for_the_sentinels_is_named(stage: &mut Stage) {
+    let mut sentinels: Vec<_> = stage.sentinels().iter().map(Server::conn).collect();
+    sentinels.iter_mut().for_each(|conn| conn.ok("ACL SETUSER default >secret"));
+    assert_named(stage, json!({}), json!({}), &["password", "auth"]);
+    sentinels.iter_mut().for_each(|conn| conn.ok("ACL SETUSER default nopass"));
+}
+
+/// Some clients connect again when they are used, so the lock may be granted.
+fn a_closed_client_is_not_waited_for(stage: &mut Stage) {
+    stage.open();
+    stage.driver.ask(json!({"op": "disconnect"})).ok();
+    let request = stage.owner("a").wait_for("k");
+    let reply = stage.driver.reply(request);
+    assert!(matches!(reply.error, None | Some(Failed)), "the wait ended in {}", reply.outcome());
+    assert_within(TIMEOUT, "the wait", request.sent_at, reply.at);
+}
+
+/// Otherwise the release fails, and a job that has run can run again.
+fn a_minimum_hold_that_is_too_long_is_refused_before_the_work(stage: &mut Stage) {
+    let mut lock = stage.lock("k");
+    lock.conn.ok("CONFIG SET lock.max-ttl-ms 60000");
+    assert_named(stage, json!({}), json!({"min_hold_ms": 60_001}), &["min"]);
+    assert!(becomes_true(SLACK, || lock.mode() == "free"), "the lock is left to expire");
 }

@@ -1,10 +1,14 @@
 //! The scenarios, a file for each promise. Each is a function, named after what must hold.
 
+mod abandoned;
+mod after_loss;
+mod before_mailbox;
 mod closing;
 mod contention;
 mod deadlines;
 mod deadlocks;
 mod features;
+mod following;
 mod giving_up;
 mod losses;
 mod mistakes;
@@ -14,26 +18,34 @@ mod renewal;
 mod resending;
 mod several;
 mod starvation;
+mod threads;
 mod waiting;
 
 use std::fmt;
 
 use lock_conformance::Feature;
 
+pub use before_mailbox::is_for;
+
 use crate::deployment::Topology;
 use crate::stage::Stage;
 
 /// Those with the longest scenarios come first, so that the lanes finish together.
-const GROUPS: [&[Scenario]; 15] = [
+const GROUPS: [&[Scenario]; 20] = [
+    following::ALL,
     deadlines::ALL,
     resending::ALL,
     renewal::ALL,
     losses::ALL,
     several::ALL,
     starvation::ALL,
+    abandoned::ALL,
     features::ALL,
+    before_mailbox::ALL,
     waiting::ALL,
     giving_up::ALL,
+    after_loss::ALL,
+    threads::ALL,
     deadlocks::ALL,
     owners::ALL,
     mistakes::ALL,
@@ -82,6 +94,10 @@ impl Scenario {
     /// For what does not depend on how the server is reached.
     const fn on_one_server(self) -> Self {
         self.on(&[Topology::Single])
+    }
+
+    const fn with_replicas(self) -> Self {
+        self.on(&[Topology::Sentinel, Topology::Cluster])
     }
 
     const fn needs(self, needs: &'static [Feature]) -> Self {

@@ -1,12 +1,12 @@
 //! Promise 8: calls are safe to resend, and holds and waits follow their lock.
 
+use lock_harness::Process;
+
 use super::prelude::*;
 
-const REPLICATED: &[Topology] = &[Topology::Sentinel, Topology::Cluster];
-
 pub const ALL: &[Scenario] = &[
-    scenario!(a_hold_and_a_wait_outlive_their_primary).on(REPLICATED),
-    scenario!(a_hold_and_a_wait_follow_a_planned_failover).on(REPLICATED),
+    scenario!(a_hold_and_a_wait_outlive_their_primary).with_replicas(),
+    scenario!(a_hold_and_a_wait_follow_a_planned_failover).with_replicas(),
     scenario!(a_hold_and_a_wait_follow_their_slot).on(&[Topology::Cluster]),
     scenario!(a_hold_and_a_wait_follow_a_restart).on_one_server().config("appendonly yes\nappendfsync always"),
     scenario!(a_call_whose_reply_is_lost_counts_once),
@@ -14,10 +14,17 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_closed_idle_connection_costs_nothing),
     scenario!(a_guarded_call_runs_once_after_an_idle_connection_was_closed).needs(&[Feature::Call]),
     scenario!(a_guarded_call_is_not_resent).needs(&[Feature::Call]),
+    scenario!(an_answer_that_is_lost_is_polled_again),
+    scenario!(an_answer_that_comes_twice_leaves_the_hold_alone).on_one_server(),
+    scenario!(an_answer_may_overtake_its_calls_reply).on_one_server().needs(&[Feature::Client]),
+    scenario!(an_unanswered_release_is_no_error),
+    scenario!(an_unanswered_release_is_logged_and_resent).on_one_server().needs(&[Feature::Client]).own_process(),
+    scenario!(an_unanswered_release_with_a_minimum_hold_is_an_error).on_one_server(),
+    scenario!(a_resent_release_that_finds_no_hold_is_no_error).on_one_server(),
 ];
 
 fn a_hold_and_a_wait_outlive_their_primary(stage: &mut Stage) {
-    follow(stage, |deployment| deployment.lose_primary("k"));
+    follow(stage, |deployment| deployment.lose_primary("k", Process::kill));
 }
 
 fn a_hold_and_a_wait_follow_a_planned_failover(stage: &mut Stage) {
@@ -34,16 +41,21 @@ fn a_hold_and_a_wait_follow_a_restart(stage: &mut Stage) {
 
 fn follow(stage: &mut Stage, change: impl FnOnce(&mut Deployment)) {
     // Long enough for a failover on a busy machine.
-    const LEASE_MS: u64 = 15_000;
-    stage.open_with(json!({"lease_ms": LEASE_MS}));
+    follow_with(stage, json!({"lease_ms": 15_000}), |stage| change(stage.alter()));
+}
+
+/// A hold and a wait for `k` both go on after the change.
+pub fn follow_with(stage: &mut Stage, settings: Value, change: impl FnOnce(&mut Stage)) {
+    let lease_ms = settings["lease_ms"].as_u64().expect("a lease");
+    stage.open_with(settings);
     let (holder, waiter) = (stage.owner("holder"), stage.owner("waiter"));
     let fence = holder.try_lock("k").granted_fence();
     let waiting = waiter.wait_for("k");
     stage.lock("k").wait_for_waiters(1);
-    change(stage.alter());
+    change(stage);
     let (changed_at, mut lock) = (Instant::now(), stage.lock("k"));
     lock.wait_for_waiters(1);
-    eventually("the hold is renewed there", || ms(lock.holder().ttl_ms) + changed_at.elapsed() > ms(LEASE_MS + 50));
+    eventually("the hold is renewed there", || ms(lock.holder().ttl_ms) + changed_at.elapsed() > ms(lease_ms + 50));
     assert!(holder.is_valid() && !stage.driver.has_replied(waiting));
     holder.release().ok();
     assert!(stage.driver.reply(waiting).granted_fence() > fence);
@@ -113,4 +125,97 @@ fn a_guarded_call_is_not_resent(stage: &mut Stage) {
     assert_eq!(a.call(&["INCR", "{k}:n"]).ok().value, 2);
     a.release().ok();
     stage.lock("k").conn.expect("GET {k}:n", "2");
+}
+
+fn an_answer_that_is_lost_is_polled_again(stage: &mut Stage) {
+    stage.open();
+    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.queue_for("k"));
+    lock.wait_until_polled();
+    proxy.stall(Replies);
+    lock.free();
+    lock.wait_until_held();
+    let fence = lock.holder().fence;
+    eventually("the answer is on its way", || proxy.keeps_back(Replies));
+    proxy.cut_connections();
+    proxy.resume(Replies);
+    assert_eq!(stage.driver.reply(waiting).granted_fence(), fence, "the waiter missed its turn");
+    stage.owner("a").release().ok();
+    lock.assert_free();
+}
+
+/// A library that cancels every grant that it does not await would free the lock under the work.
+fn an_answer_that_comes_twice_leaves_the_hold_alone(stage: &mut Stage) {
+    stage.open();
+    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.queue_for("k"));
+    lock.wait_until_polled();
+    // Each poll's `after` is put back to 0, so the answer is never dropped.
+    proxy.rewrite(Requests, "\r\n$1\r\n1\r\n$4\r\n", "\r\n$1\r\n0\r\n$4\r\n");
+    proxy.delay_replies(ms(20));
+    stage.network.record();
+    lock.free();
+    let fence = stage.driver.reply(waiting).granted_fence();
+    eventually("it has come again", || stage.network.sent("LOCK.POLL").len() >= 2);
+    throughout(ms(500), "the work has its hold", || lock.holders().iter().any(|holder| holder.fence == fence));
+    stage.owner("a").release().ok();
+}
+
+/// The two come on different connections.
+fn an_answer_may_overtake_its_calls_reply(stage: &mut Stage) {
+    stage.open();
+    let (proxy, (mut other, polling)) = (stage.proxy("k"), stage.queue_for("other"));
+    other.wait_until_polled();
+    let mut lock = stage.busy_lock("k");
+    proxy.stall_at("LOCK.ACQUIRE", Replies);
+    let waiting = stage.owner("b").wait_for("k");
+    lock.wait_for_waiters(1);
+    stage.network.record();
+    lock.free();
+    eventually("the answer has been taken", || !stage.network.sent("LOCK.POLL").is_empty());
+    let fence = lock.holder().fence;
+    proxy.resume(Replies);
+    assert_eq!(stage.driver.reply(waiting).granted_fence(), fence);
+    stage.owner("b").release().ok();
+    other.free();
+    stage.driver.reply(polling).ok();
+    stage.owner("a").release().ok();
+}
+
+fn release_in_an_outage(stage: &Stage, acquire: Value) -> Reply {
+    stage.open();
+    stage.owner("a").hold(acquire);
+    stage.network.take_down();
+    stage.owner("a").release()
+}
+
+/// The work was done under its lock.
+fn an_unanswered_release_is_no_error(stage: &mut Stage) {
+    release_in_an_outage(stage, json!({"key": "k"})).ok();
+}
+
+fn an_unanswered_release_is_logged_and_resent(stage: &mut Stage) {
+    release_in_an_outage(stage, json!({"key": "unreleased-key"})).ok();
+    if stage.driver.has(Feature::Log) {
+        eventually("it is logged", || stage.driver.warnings_about("unreleased-key") > 0);
+    }
+    stage.network.restore();
+    let mut lock = stage.lock("unreleased-key");
+    assert!(becomes_true(TIMEOUT * 5, || lock.mode() == "free"), "the lock is left to expire");
+}
+
+/// The lock may open too soon.
+fn an_unanswered_release_with_a_minimum_hold_is_an_error(stage: &mut Stage) {
+    release_in_an_outage(stage, json!({"key": "k", "min_hold_ms": 60_000})).fails(Failed);
+}
+
+/// The library cannot tell this from a first copy that ran on a server that has since forgotten it.
+fn a_resent_release_that_finds_no_hold_is_no_error(stage: &mut Stage) {
+    stage.open();
+    let (a, proxy) = (stage.owner("a"), stage.proxy("k"));
+    a.lock("k");
+    proxy.stall_at("LOCK.RELEASE", Requests);
+    let release = a.send("release", json!({}));
+    eventually("the release is on its way", || proxy.keeps_back(Requests));
+    stage.lock("k").delete();
+    proxy.cut_connections();
+    stage.driver.reply(release).ok();
 }

@@ -42,7 +42,7 @@ fn free_locks_cost_one_round_trip(stage: &mut Stage) {
     let is_all_sent = becomes_true(SLACK, || locks.iter_mut().all(|lock| lock.mode() == "exclusive"));
     stage.network.restore();
     stage.driver.reply(request).ok();
-    let sent = stage.network.sent("LOCK.");
+    let sent = stage.network.calls();
     assert!(is_all_sent && sent.len() == KEYS.len(), "it waited for a reply among {sent:?}");
     a.release().ok();
 }

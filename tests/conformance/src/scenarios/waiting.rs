@@ -1,4 +1,4 @@
-//! Promise 5: waiting is first come, first served, without polling.
+//! Promise 5: waiting is first come, first served, and a waiter sends nothing until its turn.
 
 use std::fs;
 
@@ -7,14 +7,16 @@ use lock_harness::project_root;
 use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
+    scenario!(a_waiter_sends_nothing_until_its_turn),
+    scenario!(waiters_stay_queued_at_the_memory_limit).on_one_server(),
     scenario!(waiters_are_served_in_order),
-    scenario!(a_wait_does_not_poll),
     scenario!(a_hot_lock_changes_hands_in_one_round_trip),
     scenario!(a_free_lock_costs_two_commands),
-    scenario!(waiters_without_a_connection_are_told_at_once).needs(&[Feature::Client]),
-    scenario!(they_are_told_again_after_a_lost_subscription).needs(&[Feature::Client]),
+    scenario!(waiters_for_many_locks_are_told_at_once).needs(&[Feature::Client]),
     scenario!(they_are_told_under_the_manuals_acl).on_one_server().needs(&[Feature::Client]),
-    scenario!(a_lost_message_only_delays_a_waiter).needs(&[Feature::Client]),
+    scenario!(they_are_told_again_after_a_lost_connection).needs(&[Feature::Client]),
+    scenario!(they_send_nothing_over_the_cluster_bus).on(&[Topology::Cluster]).needs(&[Feature::Client]),
+    scenario!(the_manuals_acl_is_enough_under_sentinel).on(&[Topology::Sentinel]),
 ];
 
 fn waiters_are_served_in_order(stage: &mut Stage) {
@@ -26,26 +28,12 @@ fn waiters_are_served_in_order(stage: &mut Stage) {
         (stage.owner(turn), waiting)
     };
     let waiters: Vec<_> = (0..25).map(join).collect();
-    // Whoever loses its place at the end of a round, or between refreshes, falls behind this one, which never leaves.
+    // Whoever loses its place between two polls falls behind this one, which never leaves.
     let _last = stage.primary("k").blocked("LOCK.ACQUIRE k last 600000 BLOCK 0");
     sleep(ms(2500));
     lock.free();
     let order: Vec<usize> = stage.driver.serve(&waiters).into_iter().map(|(turn, _)| turn).collect();
     assert!(order.is_sorted(), "they were served in the order {order:?}");
-}
-
-fn a_wait_does_not_poll(stage: &mut Stage) {
-    stage.network.record();
-    stage.open();
-    let mut lock = stage.busy_lock("k");
-    let waiting = stage.owner("a").wait_for("k");
-    lock.wait_for_waiters(1);
-    sleep(ms(1500));
-    let sent = stage.network.sent("LOCK.");
-    assert!(sent.len() as u128 <= 4 + waiting.sent_at.elapsed().as_millis() / 400, "it sent {sent:?}");
-    lock.free();
-    stage.driver.reply(waiting).ok();
-    stage.owner("a").release().ok();
 }
 
 /// A busy machine can only make a hand-over slower, so one quick enough shows it.
@@ -74,14 +62,16 @@ fn a_free_lock_costs_two_commands(stage: &mut Stage) {
     stage.open();
     stage.warm_up();
     stage.network.record();
+    let started = Instant::now();
     stage.owner("a").lock("k");
     stage.owner("a").release().ok();
-    let names: Vec<String> = stage.network.sent("LOCK.").into_iter().map(|mut words| words.remove(0)).collect();
+    let names: Vec<String> = stage.network.calls().into_iter().map(|mut words| words.remove(0)).collect();
     assert!(names.len() == 2, "it sent {names:?}");
+    assert_few_polls(stage, started);
 }
 
-/// One each for more locks than a node has connections, so that most cannot block.
-fn wait_for_many<'a>(stage: &Stage<'a>) -> (Vec<Lock>, Vec<(Owner<'a>, Ticket)>) {
+/// One each for many more locks than a node has connections.
+pub fn wait_for_many<'a>(stage: &Stage<'a>) -> (Vec<Lock>, Vec<(Owner<'a>, Ticket)>) {
     let mut locks: Vec<Lock> = (0..50).map(|index| stage.busy_lock(&format!("lock:{{a}}{index}"))).collect();
     let waiters =
         locks.iter().map(|lock| (stage.owner(&lock.key), stage.owner(&lock.key).wait_for(&lock.key))).collect();
@@ -89,9 +79,8 @@ fn wait_for_many<'a>(stage: &Stage<'a>) -> (Vec<Lock>, Vec<(Owner<'a>, Ticket)>)
     (locks, waiters)
 }
 
-/// The latest go first, so that none inherits a connection. One that is not told has to wait for its
-/// next refresh. A few may be late on a busy machine.
-fn assert_all_are_told(stage: &Stage, mut locks: Vec<Lock>, waiters: &[(Owner, Ticket)]) {
+/// The latest go first, so that none inherits a connection. A few may be late on a busy machine.
+pub fn assert_all_are_told(stage: &Stage, mut locks: Vec<Lock>, waiters: &[(Owner, Ticket)]) {
     let mut late = Vec::new();
     for (lock, (owner, waiting)) in locks.iter_mut().zip(waiters).rev() {
         let freed_at = Instant::now();
@@ -103,49 +92,88 @@ fn assert_all_are_told(stage: &Stage, mut locks: Vec<Lock>, waiters: &[(Owner, T
     }
 }
 
-fn waiters_without_a_connection_are_told_at_once(stage: &mut Stage) {
+fn waiters_for_many_locks_are_told_at_once(stage: &mut Stage) {
     stage.open();
     let (locks, waiters) = wait_for_many(stage);
     assert_all_are_told(stage, locks, &waiters);
 }
 
-fn they_are_told_again_after_a_lost_subscription(stage: &mut Stage) {
-    stage.open();
-    let (locks, waiters) = wait_for_many(stage);
-    let subscribers = |action: &str| stage.servers().iter().map(|server| server.conn().run(action)).collect::<String>();
-    let is_subscribed = || subscribers("PUBSUB CHANNELS").contains("__lock__:");
-    eventually("it subscribes", is_subscribed);
-    subscribers("CLIENT KILL TYPE pubsub");
-    eventually("it subscribes again", is_subscribed);
-    assert_all_are_told(stage, locks, &waiters);
-}
-
-fn they_are_told_under_the_manuals_acl(stage: &mut Stage) {
+fn open_under_the_manuals_acl(stage: &Stage) {
     let manual = fs::read_to_string(project_root().join("docs/operations.md")).expect("the manual can be read");
     let mut rules = manual.lines().filter(|line| line.starts_with("ACL SETUSER locker on"));
     // There is a rule for servers with the category @lock, and one for those without.
     let mut conn = stage.primary("k").conn();
     assert!(rules.any(|rule| conn.run(rule) == "OK"), "the server takes none of the manual's rules");
     stage.open_with(json!({"username": "locker", "password": "change-me"}));
+}
+
+fn they_are_told_under_the_manuals_acl(stage: &mut Stage) {
+    open_under_the_manuals_acl(stage);
     let (locks, waiters) = wait_for_many(stage);
     assert_all_are_told(stage, locks, &waiters);
 }
 
-fn a_lost_message_only_delays_a_waiter(stage: &mut Stage) {
-    // The library is subscribed, as far as it can tell, to a channel on which nothing is published.
-    stage.network.each(|proxy| proxy.rewrite(Requests, "__lock__:", "__lost__:"));
-    stage.network.each(|proxy| proxy.rewrite(Replies, "__lost__:", "__lock__:"));
+fn the_manuals_acl_is_enough_under_sentinel(stage: &mut Stage) {
+    open_under_the_manuals_acl(stage);
+    let (mut lock, waiting) = stage.queue_for("lock:k");
+    lock.free();
+    stage.driver.reply(waiting).ok();
+    stage.owner("a").release().ok();
+    lock.assert_free();
+}
+
+fn they_are_told_again_after_a_lost_connection(stage: &mut Stage) {
     stage.open();
-    let (mut locks, waiters) = wait_for_many(stage);
-    let mut fences = Vec::new();
-    for lock in &mut locks {
-        lock.free();
-        fences.push(lock.holders().pop().map(|holder| holder.fence));
+    let (locks, waiters) = wait_for_many(stage);
+    stage.proxy(&locks[0].key).cut_connections();
+    stage.network.record();
+    eventually("it polls again", || !stage.network.sent("LOCK.POLL").is_empty());
+    assert_all_are_told(stage, locks, &waiters);
+}
+
+fn they_send_nothing_over_the_cluster_bus(stage: &mut Stage) {
+    let published = || -> Vec<Option<String>> {
+        let count = |info: String| info.lines().find(|line| line.contains("publish_sent")).map(String::from);
+        stage.servers().iter().map(|server| count(server.conn().run("CLUSTER INFO"))).collect()
+    };
+    let before = published();
+    stage.open();
+    let (locks, waiters) = wait_for_many(stage);
+    assert_all_are_told(stage, locks, &waiters);
+    assert_eq!(published(), before);
+}
+
+/// One at a time for each node, however many wait.
+fn assert_few_polls(stage: &Stage, since: Instant) {
+    for proxy in &stage.network.nodes {
+        let polls = proxy.recorded().iter().filter(|words| words[0] == "LOCK.POLL").count();
+        assert!(polls as u128 <= 3 + since.elapsed().as_millis() / 500, "{polls} polls in {:.1?}", since.elapsed());
     }
-    // A refresh comes before the hold that was begun for the waiter expires.
-    for ((owner, waiting), begun) in waiters.iter().zip(fences) {
-        let fence = stage.driver.reply(*waiting).granted_fence();
-        assert!(begun.is_none_or(|begun| begun == fence), "a waiter missed its turn");
-        owner.release().ok();
-    }
+}
+
+/// For longer than a poll can last. Only a face whose owners share a client can be held to this with many.
+fn a_waiter_sends_nothing_until_its_turn(stage: &mut Stage) {
+    stage.open();
+    let mut locks = stage.busy_locks(if stage.driver.has(Feature::Client) { 50 } else { 1 });
+    let waiters = stage.crowd(locks.iter().map(|lock| &*lock.key));
+    locks.iter_mut().for_each(|lock| lock.wait_for_waiters(1));
+    stage.network.record();
+    let started = Instant::now();
+    sleep(ms(5500));
+    assert_eq!(stage.network.calls(), Vec::<Vec<String>>::new(), "the calls of idle waiters");
+    assert_few_polls(stage, started);
+    locks.iter_mut().for_each(Lock::free);
+    stage.driver.serve(&waiters);
+}
+
+/// The server refuses every ACQUIRE then, but still hands a lock over.
+fn waiters_stay_queued_at_the_memory_limit(stage: &mut Stage) {
+    stage.open();
+    let mut lock = stage.busy_lock("k");
+    let waiters = stage.crowd(["k"; 5]);
+    lock.wait_for_waiters(waiters.len());
+    lock.conn.ok("CONFIG SET maxmemory 1");
+    throughout(ms(3000), "they are queued", || lock.waiters() == waiters.len());
+    lock.free();
+    stage.driver.serve(&waiters);
 }

@@ -38,6 +38,7 @@ struct Wait {
 struct Hold {
     process: Child,
     lines: Receiver<String>,
+    has_minimum: bool,
 }
 
 fn main() {
@@ -165,7 +166,7 @@ fn acquire(flags: &[String], request: &Value) -> Result<(Hold, u64), Value> {
             }
         }
     });
-    let (fence, hold) = (lines.recv(), Hold { process, lines });
+    let (fence, hold) = (lines.recv(), Hold { process, lines, has_minimum: !request["min_hold_ms"].is_null() });
     waits().remove(&id);
     match fence {
         Ok(fence) => Ok((hold, fence.parse().expect("a fence"))),
@@ -191,7 +192,8 @@ impl Hold {
         let status = self.process.wait().expect("it is a child");
         let hang_up = Signal::SIGHUP as i32;
         let error = match status.code().or(status.signal().map(|signal| 128 + signal)) {
-            Some(0) if message.is_empty() => return json!({}),
+            // After a command that succeeded, a warning is its only way to say that a minimum hold was not set.
+            Some(0) if message.is_empty() || !self.has_minimum => return json!({}),
             Some(1) => "busy",
             Some(75) => "lost",
             Some(WORK_FAILED) => "work",
