@@ -159,7 +159,10 @@ fn kill_and_take(stage: &Stage, mut lock: Lock) {
 
 fn a_killed_waiter_idles_the_lock_briefly(stage: &mut Stage) {
     stage.open();
-    kill_and_take(stage, stage.queue_for("k").0);
+    let (mut lock, count) = (stage.busy_lock("k"), if stage.driver.has(Feature::Client) { 25 } else { 1 });
+    stage.crowd(vec!["k"; count]);
+    lock.wait_for_waiters(count);
+    kill_and_take(stage, lock);
 }
 
 fn ten_thousand_killed_waiters_idle_it_no_longer(stage: &mut Stage) {

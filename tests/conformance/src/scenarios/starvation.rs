@@ -97,6 +97,7 @@ fn a_busy_server_gets_no_more_connections(stage: &mut Stage) {
     stage.warm_up();
     let (proxy, mut script, mut admin) = (stage.proxy("k"), stage.primary("k").conn(), stage.primary("k").conn());
     admin.ok("CONFIG SET busy-reply-threshold 1");
+    let before = admin.info_int("total_connections_received");
     let endless = redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command();
     let silence = redis::cmd("DEBUG").arg("SLEEP").arg((TIMEOUT + ms(500)).as_secs_f32()).get_packed_command();
     script.0.send_packed_command(&[silence, endless].concat()).expect("the server takes both");
@@ -106,4 +107,7 @@ fn a_busy_server_gets_no_more_connections(stage: &mut Stage) {
     throughout(TIMEOUT + ms(1000), "connections are bounded", || proxy.connections() <= limit);
     admin.eventually("SCRIPT KILL", "OK");
     stage.driver.serve(&callers);
+    // A server that is busy cannot close them, so those that come and go count too.
+    let opened = admin.info_int("total_connections_received") - before;
+    assert!(opened < 100, "it opened {opened} connections");
 }
