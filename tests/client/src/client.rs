@@ -1,9 +1,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
-use crate::claim::Origin;
-use crate::engine::{Ledger, Level, Request, Session, enter_all};
+use crate::engine::{self, Level, Session};
 use crate::runtime::block_on;
 use crate::{Guard, Lock, Options, OwnedGuard, Result, Source, Terms};
 
@@ -27,7 +25,14 @@ impl Client {
     /// Puts this before the `host:pid:uuid` of its tokens, for whoever looks at LOCK.INFO. Earlier clones keep theirs.
     #[must_use]
     pub fn with_label(mut self, label: &str) -> Self {
-        self.session.origin = Origin::new(Some(label));
+        self.session.names = self.session.names.with_label(Some(label));
+        self
+    }
+
+    /// Puts this before the name of each lock, but not before the key of a guarded call. Earlier clones keep theirs.
+    #[must_use]
+    pub fn with_prefix(mut self, prefix: impl AsRef<[u8]>) -> Self {
+        self.session.names.prefix = prefix.as_ref().into();
         self
     }
 
@@ -50,25 +55,30 @@ impl Client {
 
     /// A new owner, for code that takes one lock while it holds another.
     pub fn owner(&self) -> Owner {
-        Owner { ledger: Ledger::new(&self.session), one_thread: PhantomData }
+        Owner { session: self.session.clone(), holds: engine::Owner::default(), one_thread: PhantomData }
     }
 
     /// A new owner for the lock of this name. Two handles exclude each other, even on one thread.
     pub fn handle(&self, key: impl Into<Vec<u8>>) -> Lock {
-        Lock::new(Ledger::new(&self.session), key.into().into())
+        Lock::new(self.session.clone(), &key.into())
     }
 
     /// Asks the server for the tokens that hold the lock, oldest first.
     pub fn holders(&self, key: impl AsRef<[u8]>) -> Result<Vec<String>> {
-        block_on(self.session.holders(key.as_ref(), self.session.patience(true)))
+        block_on(self.session.holders(self.session.names.key(key.as_ref())))
     }
 
-    /// Ends every wait with [`Error::Closed`](crate::Error::Closed), and the threads and connections of this client and
-    /// its clones. It blocks until that is done, or for one [`Options::timeout`].
+    /// Asks the server whether anybody holds the lock.
+    pub fn is_locked(&self, key: impl AsRef<[u8]>) -> Result<bool> {
+        block_on(self.session.is_locked(self.session.names.key(key.as_ref())))
+    }
+
+    /// Ends every wait of this client and its clones with [`Error::Closed`](crate::Error::Closed), and refuses new ones.
+    /// It blocks until the server has heard of that, or for one [`Options::timeout`].
     ///
-    /// It frees no lock under running work. A guard that still lives is no longer renewed, and can still be released.
+    /// It frees no lock under running work. Guards stay renewed, and the thread and connections end with the last.
     pub fn close(&self) {
-        self.session.close();
+        block_on(self.session.close());
     }
 }
 
@@ -77,7 +87,8 @@ impl Client {
 /// Asking for a lock that it holds re-enters. When it waits, the server is told what it holds, so a cycle of owners on
 /// one primary ends in [`Error::Deadlock`](crate::Error::Deadlock) for the one that closes it.
 pub struct Owner {
-    ledger: Arc<Ledger>,
+    session: Session,
+    holds: engine::Owner,
     one_thread: PhantomData<Cell<()>>,
 }
 
@@ -97,7 +108,7 @@ impl Owner {
     }
 
     fn enter<Access>(&self, key: &[u8], terms: Terms<Access>) -> Result<Level> {
-        block_on(self.ledger.enter(key.into(), &Request::checked(terms.wish, self.ledger.session.options())?))
+        block_on(self.session.acquire(&self.holds, self.session.names.key(key), terms.settings))
     }
 
     fn enter_all<Access>(
@@ -105,7 +116,7 @@ impl Owner {
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
         terms: Terms<Access>,
     ) -> Result<Vec<Level>> {
-        let keys = keys.into_iter().map(|key| key.as_ref().into()).collect();
-        block_on(enter_all(&self.ledger, keys, &Request::checked(terms.wish, self.ledger.session.options())?))
+        let keys = keys.into_iter().map(|key| self.session.names.key(key.as_ref())).collect();
+        block_on(self.session.acquire_all(&self.holds, keys, terms.settings))
     }
 }

@@ -23,14 +23,10 @@ pub enum Error {
     /// `lock.max-waiters` or `lock.max-depth` was reached.
     #[error("{0}")]
     Limit(String),
-    /// Too few replicas acknowledged a grant, which was given back, or a renewal, which was not counted.
-    #[error("{acknowledged} of {required} replicas acknowledged")]
-    NotReplicated {
-        /// How many did.
-        acknowledged: u32,
-        /// [`Options::replicas`](crate::Options::replicas).
-        required: u32,
-    },
+    /// Until the time was up, too few replicas confirmed the grant or renewal for
+    /// [`Options::replicas`](crate::Options::replicas).
+    #[error("too few replicas confirmed the lock: {0}")]
+    NotReplicated(#[source] RedisError),
     /// Another guard of the same owner still counts on exclusive access, or was asked for during the downgrade.
     #[error("a hold cannot be downgraded while another of its guards lives")]
     NestedDowngrade,
@@ -49,8 +45,8 @@ pub enum Error {
     /// The owner's turn could never come, because of what it holds. Release that, and start again.
     #[error("deadlock: {0}")]
     Deadlock(String),
-    /// The server's module lacks permits or minimum holds.
-    #[error("the server's lock module is too old: {0}")]
+    /// The server's module is older than this client.
+    #[error("the server's lock module is too old, since this client needs 0.3.0 or later: {0}")]
     ModuleTooOld(String),
     /// The terms make no sense, such as a lease of zero.
     #[error("{0}")]
@@ -60,47 +56,41 @@ pub enum Error {
     Closed,
 }
 
-const PASSING: [&str; 10] =
-    ["TRYAGAIN", "READONLY", "UNBLOCKED", "LOADING", "BUSY", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK"];
-
 impl From<RedisError> for Error {
     fn from(error: RedisError) -> Self {
         let detail = error.detail().unwrap_or_default();
-        let has_no_server =
-            matches!(error.kind(), ErrorKind::MasterNameNotFoundBySentinel | ErrorKind::ClusterConnectionNotFound);
         match error.code() {
+            _ if is_transient(&error) => Self::Unavailable(error),
             Some("NOTHELD") => Self::Lost,
             Some("WRONGTYPE") => Self::WrongType,
             Some("LOCKLIMIT") => Self::Limit(detail.to_owned()),
             Some("DEADLOCK") => Self::Deadlock(detail.to_owned()),
             Some("ERR") if detail.starts_with("unknown command") => Self::ModuleMissing,
-            Some("ERR") if detail.starts_with("max number of clients") => Self::Unavailable(error),
-            Some(code) if PASSING.contains(&code) => Self::Unavailable(error),
-            None if (error.is_io_error() && !is_tls_refusal(&error)) || has_no_server => Self::Unavailable(error),
+            Some("ERR") if detail.starts_with("unknown option") => Self::ModuleTooOld(detail.to_owned()),
             _ => Self::Redis(error),
         }
     }
+}
+
+/// Whether sending the call again may help.
+pub(crate) fn is_transient(error: &RedisError) -> bool {
+    match error.code() {
+        Some("TRYAGAIN" | "READONLY" | "UNBLOCKED" | "LOADING" | "BUSY" | "NOREPLICAS" | "NOMAILBOX") => true,
+        Some("MASTERDOWN" | "CLUSTERDOWN" | "MOVED" | "ASK") => true,
+        // `redis` turns a BUSY during its handshake into an ERR.
+        Some("ERR") => error.detail().is_some_and(|text| text.starts_with("max number of") || text.contains(" is busy running ")),
+        Some(_) => false,
+        None if error.is_io_error() => !is_tls_refusal(error),
+        None => matches!(error.kind(), ErrorKind::MasterNameNotFoundBySentinel | ErrorKind::ClusterConnectionNotFound),
+    }
+}
+
+pub(crate) fn timed_out() -> RedisError {
+    io::Error::from(io::ErrorKind::TimedOut).into()
 }
 
 /// rustls reports a bad certificate as invalid data, and trying again would not help.
 fn is_tls_refusal(error: &RedisError) -> bool {
     let cause = error.source().and_then(|source| source.downcast_ref::<Arc<dyn StdError + Send + Sync>>());
     cause.and_then(|cause| cause.downcast_ref::<io::Error>()).is_some_and(|io| io.kind() == io::ErrorKind::InvalidData)
-}
-
-impl Error {
-    /// For an error of a lock command itself, whose options this client chose.
-    pub(crate) fn or_too_old(self) -> Self {
-        match &self {
-            Self::Redis(error) if error.detail().is_some_and(|detail| detail.starts_with("unknown option")) => {
-                Self::ModuleTooOld(error.detail().unwrap_or_default().to_owned())
-            }
-            _ => self,
-        }
-    }
-
-    /// The server is there, and asks to be tried again.
-    pub(crate) fn is_try_again(&self) -> bool {
-        matches!(self, Self::Unavailable(error) if error.code() == Some("TRYAGAIN"))
-    }
 }

@@ -51,10 +51,8 @@ struct Blocking(Level);
 
 impl Drop for Blocking {
     fn drop(&mut self) {
-        if !self.0.is_released() {
-            // There is nobody to tell, and the lease cleans up.
-            let _ = block_on(self.0.release());
-        }
+        // There is nobody to tell, and the lease cleans up.
+        let _ = block_on(self.0.release());
     }
 }
 
@@ -68,9 +66,9 @@ impl Drop for Borrowed<'_> {
 /// What every guard can say without the server, given the path to its `Level`.
 macro_rules! accessors {
     ($($level:tt)+) => {
-        /// The lock's name.
+        /// The lock's key, with the client's prefix.
         pub fn key(&self) -> &[u8] {
-            &self.$($level)+.hold.claim.key
+            &self.$($level)+.hold.key
         }
 
         /// Higher than that of every earlier hold on this lock. Pass it to a store, which can then refuse stale writers.
@@ -80,7 +78,7 @@ macro_rules! accessors {
 
         /// As LOCK.INFO shows it.
         pub fn token(&self) -> &str {
-            &self.$($level)+.hold.claim.token
+            &self.$($level)+.hold.token
         }
 
         /// Whether the hold can still be counted on, by the local clock.
@@ -110,7 +108,7 @@ impl<Access> Guard<'_, Access> {
     }
 
     /// Fails with [`Error::Lost`](crate::Error::Lost) if the hold had already ended, or could no longer be counted on.
-    /// After [`Error::Unavailable`](crate::Error::Unavailable) it is resent in the background.
+    /// A release that gets no answer is resent in the background, and is an error only if it has a minimum hold.
     pub fn release(mut self) -> Result<()> {
         block_on(self.level.0.release())
     }

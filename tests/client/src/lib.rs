@@ -19,31 +19,26 @@
 #![deny(missing_docs)]
 #![forbid(unsafe_code)]
 
+mod adapter;
 #[cfg(feature = "tokio")]
 pub mod aio;
-mod claim;
 mod client;
 mod engine;
 mod error;
 mod guard;
-mod lines;
 mod lock;
 mod options;
 mod redlock;
-mod retry;
 mod runtime;
-mod sentinel;
-mod source;
 mod terms;
-mod transport;
 mod validity;
-mod watchdog;
 
 /// So that the manual's examples are compiled.
 #[cfg(all(doctest, feature = "tokio"))]
 #[doc = include_str!("../../../docs/rust-client.md")]
 mod manual {}
 
+pub use adapter::{Link, Sentinel, Source};
 pub use client::{Client, Owner};
 pub use error::{Error, Result};
 pub use guard::{Guard, OwnedGuard, PermitGuard, ReadGuard, WriteGuard};
@@ -52,7 +47,5 @@ pub use options::{Lease, Options};
 /// The version of `redis` whose types this API takes.
 pub use redis;
 pub use redlock::{Redlock, RedlockGuard};
-pub use sentinel::Sentinel;
-pub use source::{Link, Source};
 pub use terms::{Permit, Read, Terms, Write};
 pub use validity::Validity;

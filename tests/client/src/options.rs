@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long a hold lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,22 +28,12 @@ impl Lease {
 pub struct Options {
     pub(crate) lease: Lease,
     pub(crate) timeout: Duration,
-    pub(crate) retry_for: Duration,
     pub(crate) replicas: u32,
-    pub(crate) connections: usize,
-    pub(crate) is_bounded: Option<bool>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            lease: Lease::Renewed(Duration::from_secs(30)),
-            timeout: Duration::from_secs(2),
-            retry_for: Duration::from_secs(10),
-            replicas: 0,
-            connections: 20,
-            is_bounded: None,
-        }
+        Self { lease: Lease::Renewed(Duration::from_secs(30)), timeout: Duration::from_secs(2), replicas: 0 }
     }
 }
 
@@ -53,34 +43,33 @@ impl Options {
         Self { lease, ..self }
     }
 
-    /// How long connecting, a reply, or replicas' acknowledgement may take. The default is 2 s.
+    /// How long connecting or a reply may take. The default is 2 s.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.max(Duration::from_millis(1)), ..self }
+        Self { timeout: timeout.clamp(Duration::from_millis(1), FOREVER), ..self }
     }
 
-    /// How long a call is resent while the server is unavailable, where waits are not bounded. The default is 10 s.
-    pub fn retry_for(self, retry_for: Duration) -> Self {
-        Self { retry_for, ..self }
-    }
-
-    /// Counts a grant or a renewal only once this many replicas have acknowledged it (WAIT). The default is 0.
+    /// At least this many replicas must confirm each grant and renewal. The default, 0, leaves that to the server.
     pub fn replicas(self, replicas: u32) -> Self {
         Self { replicas, ..self }
     }
 
-    /// The most connections to each node, however many wait. The default is 20, and the least is 2.
-    pub fn connections(self, connections: usize) -> Self {
-        Self { connections: connections.max(2), ..self }
+    /// When a call that starts now, and may wait this long for a lock, gives up. It is a little early, so that the
+    /// caller is back in time.
+    pub(crate) fn deadline(&self, wait: Duration) -> Instant {
+        after(wait) + self.timeout / 20 * 19
     }
 
-    /// Whether a wait ends within its limit plus one `timeout`, and any other call within one `timeout`, whatever the
-    /// server does. Calls are then resent until that time, not for `retry_for`, and a wait with no limit has none.
-    ///
-    /// Unless it is set, this is on for the methods that take [`Terms`](crate::Terms) and for their guards, and off for
-    /// [`Lock`](crate::Lock) and [`Redlock`](crate::Redlock).
-    pub fn bounded_waits(self, is_bounded: bool) -> Self {
-        Self { is_bounded: Some(is_bounded), ..self }
+    /// When a connection counts as broken. That comes before a deadline, so that the next call gets a new one.
+    pub(crate) fn silence_limit(&self) -> Duration {
+        self.timeout / 10 * 9
     }
+}
+
+/// Stands for no limit, and can be added to an `Instant`.
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub(crate) fn after(span: Duration) -> Instant {
+    Instant::now() + span.min(FOREVER)
 }
 
 /// Rounded up, so that the server never counts less than the client.

@@ -2,7 +2,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use crate::{Error, Lease, Result};
+use crate::Lease;
 
 /// Marks exclusive access.
 pub enum Write {}
@@ -20,13 +20,13 @@ pub enum Permit {}
 /// ```
 #[must_use]
 pub struct Terms<Access> {
-    pub(crate) wish: Wish,
+    pub(crate) settings: Settings,
     access: PhantomData<Access>,
 }
 
 /// `Terms`, without the type.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Wish {
+pub(crate) struct Settings {
     pub mode: Mode,
     pub wait: Duration,
     pub lease: Option<Lease>,
@@ -42,77 +42,62 @@ pub(crate) enum Mode {
     Permits { weight: u32, of: u32 },
 }
 
-impl Wish {
-    pub fn new(mode: Mode) -> Self {
+impl Settings {
+    fn new(mode: Mode) -> Self {
         Self { mode, wait: Duration::MAX, lease: None, min_hold: None, max_hold: None }
-    }
-
-    pub fn check(&self, usual_lease: Lease) -> Result<()> {
-        let lease = self.lease.unwrap_or(usual_lease).duration();
-        for (name, span) in [("lease", Some(lease)), ("min_hold", self.min_hold), ("max_hold", self.max_hold)] {
-            if span == Some(Duration::ZERO) {
-                return Err(Error::Invalid(format!("{name} must be positive")));
-            }
-        }
-        match self.mode {
-            Mode::Permits { weight, of } if weight == 0 || weight > of || i32::try_from(of).is_err() => {
-                Err(Error::Invalid(format!("permits must be 1 <= weight <= limit < 2^31, not {weight} of {of}")))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
 impl Terms<Write> {
     /// Nobody else holds the lock meanwhile.
     pub fn exclusive() -> Self {
-        Self::from_wish(Wish::new(Mode::Exclusive))
+        Self::of(Settings::new(Mode::Exclusive))
     }
 }
 
 impl Terms<Read> {
     /// Other readers may hold it too.
     pub fn shared() -> Self {
-        Self::from_wish(Wish::new(Mode::Shared))
+        Self::of(Settings::new(Mode::Shared))
     }
 }
 
 impl Terms<Permit> {
     /// `weight` units of a semaphore that has `of` in all. Callers may differ in both.
     pub fn permits(weight: u32, of: u32) -> Self {
-        Self::from_wish(Wish::new(Mode::Permits { weight, of }))
+        Self::of(Settings::new(Mode::Permits { weight, of }))
     }
 
     /// One of `limit` holds, as [`Lock::permit`](crate::Lock::permit) takes. Every caller must name the same limit.
     pub fn limit(limit: u32) -> Self {
-        Self::from_wish(Wish::new(Mode::Limited(limit)))
+        Self::of(Settings::new(Mode::Limited(limit)))
     }
 }
 
 impl<Access> Terms<Access> {
-    fn from_wish(wish: Wish) -> Self {
-        Self { wish, access: PhantomData }
+    fn of(settings: Settings) -> Self {
+        Self { settings, access: PhantomData }
     }
 
-    /// Gives up with [`Error::Busy`] after this long; zero tries once. Without it there is no limit, even while the
-    /// server is unavailable.
+    /// Gives up with [`Error::Busy`](crate::Error::Busy) after this long; zero tries once. Without it there is no limit,
+    /// even while the server is unavailable.
     pub fn wait(self, wait: Duration) -> Self {
-        Self::from_wish(Wish { wait, ..self.wish })
+        Self::of(Settings { wait, ..self.settings })
     }
 
     /// In place of [`Options::lease`](crate::Options::lease).
     pub fn lease(self, lease: Lease) -> Self {
-        Self::from_wish(Wish { lease: Some(lease), ..self.wish })
+        Self::of(Settings { lease: Some(lease), ..self.settings })
     }
 
     /// The lock stays closed until this long after the grant, even if it is released sooner.
     pub fn min_hold(self, min_hold: Duration) -> Self {
-        Self::from_wish(Wish { min_hold: Some(min_hold), ..self.wish })
+        Self::of(Settings { min_hold: Some(min_hold), ..self.settings })
     }
 
     /// The hold is lost this long after the grant, however it is renewed. A re-entry cannot set or change that.
     pub fn max_hold(self, max_hold: Duration) -> Self {
-        Self::from_wish(Wish { max_hold: Some(max_hold), ..self.wish })
+        Self::of(Settings { max_hold: Some(max_hold), ..self.settings })
     }
 }
 
@@ -126,6 +111,6 @@ impl<Access> Copy for Terms<Access> {}
 
 impl<Access> fmt::Debug for Terms<Access> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_tuple("Terms").field(&self.wish).finish()
+        out.debug_tuple("Terms").field(&self.settings).finish()
     }
 }

@@ -1,9 +1,15 @@
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+use crate::options::FOREVER;
+use crate::runtime::locked;
 
 /// Whether a hold can still be counted on, by this machine's monotonic clock. Clones can go to other threads.
 ///
-/// It ends before the server's lease can have ended, and needs neither the server nor the watchdog to do so.
+/// It ends before the server's lease can have ended, and needs neither the server nor a timer to do so.
 /// Once ended, it stays ended.
 #[derive(Clone, Debug)]
 pub struct Validity(Arc<Shared>);
@@ -12,18 +18,14 @@ pub struct Validity(Arc<Shared>);
 struct Shared {
     until: Mutex<Instant>,
     ended: Condvar,
-    #[cfg(feature = "tokio")]
-    ended_for_tasks: tokio::sync::Notify,
+    ended_for_tasks: Notify,
+    is_loss_logged: AtomicBool,
 }
 
 impl Validity {
-    pub(crate) fn new(sent_at: Instant, lease: Duration) -> Self {
-        Self(Arc::new(Shared {
-            until: Mutex::new(safe_end(sent_at, lease)),
-            ended: Condvar::new(),
-            #[cfg(feature = "tokio")]
-            ended_for_tasks: tokio::sync::Notify::new(),
-        }))
+    pub(crate) fn new(until: Instant) -> Self {
+        let (ended, ended_for_tasks, is_loss_logged) = Default::default();
+        Self(Arc::new(Shared { until: Mutex::new(until), ended, ended_for_tasks, is_loss_logged }))
     }
 
     /// False once the hold is lost or released, or its lease may be about to end.
@@ -39,14 +41,14 @@ impl Validity {
     /// The signal of loss: blocks until the hold is no longer valid, and then returns true; or false after `timeout`.
     pub fn wait_for_end(&self, timeout: Duration) -> bool {
         let started = Instant::now();
-        let mut until = self.until();
+        let mut until = locked(&self.0.until);
         loop {
             let remaining = until.saturating_duration_since(Instant::now());
-            let patience = timeout.saturating_sub(started.elapsed());
-            if remaining.is_zero() || patience.is_zero() {
+            let time_left = timeout.saturating_sub(started.elapsed());
+            if remaining.is_zero() || time_left.is_zero() {
                 return remaining.is_zero();
             }
-            until = self.0.ended.wait_timeout(until, remaining.min(patience)).unwrap_or_else(PoisonError::into_inner).0;
+            until = self.0.ended.wait_timeout(until, remaining.min(time_left)).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 
@@ -55,7 +57,6 @@ impl Validity {
     /// # Cancel safety
     ///
     /// Safe: it changes nothing.
-    #[cfg(feature = "tokio")]
     pub async fn ended(&self) {
         loop {
             let (notified, remaining) = (self.0.ended_for_tasks.notified(), self.remaining());
@@ -66,33 +67,51 @@ impl Validity {
         }
     }
 
+    pub(crate) fn until(&self) -> Instant {
+        *locked(&self.0.until)
+    }
+
     /// Counts a renewal, unless it comes too late. Returns whether the hold is valid.
-    pub(crate) fn extend(&self, sent_at: Instant, lease: Duration) -> bool {
-        let mut until = self.until();
+    pub(crate) fn extend(&self, to: Instant) -> bool {
+        let mut until = locked(&self.0.until);
         let is_valid = Instant::now() < *until;
         if is_valid {
-            *until = safe_end(sent_at, lease).max(*until);
+            *until = to.max(*until);
         }
         is_valid
     }
 
-    pub(crate) fn end(&self) {
-        let mut until = self.until();
+    /// Ends it for a release, which is no loss. Returns how long it had left.
+    pub(crate) fn release(&self, key: &[u8]) -> Duration {
+        let remaining = self.remaining();
+        if !remaining.is_zero() {
+            self.mute();
+        }
+        self.lose(key);
+        remaining
+    }
+
+    pub(crate) fn lose(&self, key: &[u8]) {
+        let mut until = locked(&self.0.until);
         *until = Instant::now().min(*until);
+        drop(until);
         // It costs a system call, and only a clone can be waiting.
         if Arc::strong_count(&self.0) > 1 {
             self.0.ended.notify_all();
         }
-        #[cfg(feature = "tokio")]
         self.0.ended_for_tasks.notify_waiters();
+        if !self.0.is_loss_logged.swap(true, SeqCst) {
+            log::warn!("the lock \"{}\" was lost", key.escape_ascii());
+        }
     }
 
-    fn until(&self) -> MutexGuard<'_, Instant> {
-        self.0.until.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Keeps its end out of the log.
+    pub(crate) fn mute(&self) {
+        self.0.is_loss_logged.store(true, SeqCst);
     }
 }
 
-/// Allows 1% for the two clocks' drift, and 2 ms for their resolution.
-fn safe_end(sent_at: Instant, lease: Duration) -> Instant {
-    sent_at + lease.saturating_sub(lease / 100 + Duration::from_millis(2))
+/// Until when a lease can be counted on. It allows 1% for the two clocks' drift, and 2 ms for their resolution.
+pub(crate) fn safe_end(sent_at: Instant, lease: Duration) -> Instant {
+    sent_at + lease.saturating_sub(lease / 100 + Duration::from_millis(2)).min(FOREVER)
 }

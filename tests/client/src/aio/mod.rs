@@ -15,18 +15,16 @@
 //! # }
 //! ```
 //!
-//! No method blocks the runtime. Connections and renewals are on a few threads of the client's own, so a hold stays
+//! No method blocks the runtime. Connections and renewals are on a thread of the client's own, so a hold stays
 //! renewed while the runtime is busy, and a release that was begun goes on when the runtime has shut down.
 
 mod guard;
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 pub use guard::{Guard, OwnedGuard};
 
-use crate::claim::Origin;
-use crate::engine::{Ledger, Request, Session, enter_all};
+use crate::engine::{self, Session};
 use crate::{Options, Result, Source, Terms};
 
 /// Takes locks. Share it, or clones of it, between tasks: they use one set of connections.
@@ -49,7 +47,14 @@ impl Client {
     /// As [`crate::Client::with_label`].
     #[must_use]
     pub fn with_label(mut self, label: &str) -> Self {
-        self.session.origin = Origin::new(Some(label));
+        self.session.names = self.session.names.with_label(Some(label));
+        self
+    }
+
+    /// As [`crate::Client::with_prefix`].
+    #[must_use]
+    pub fn with_prefix(mut self, prefix: impl AsRef<[u8]>) -> Self {
+        self.session.names.prefix = prefix.as_ref().into();
         self
     }
 
@@ -80,14 +85,14 @@ impl Client {
         Owner::new(&self.session)
     }
 
-    /// Asks the server for the tokens that hold the lock, oldest first.
-    ///
-    /// # Cancel safety
-    ///
-    /// Safe: it changes nothing.
+    /// Asks the server for the tokens that hold the lock, oldest first. It is safe to cancel.
     pub async fn holders(&self, key: impl AsRef<[u8]>) -> Result<Vec<String>> {
-        let key = key.as_ref().to_vec();
-        self.session.holders(&key, self.session.patience(true)).await
+        self.session.holders(self.session.names.key(key.as_ref())).await
+    }
+
+    /// Asks the server whether anybody holds the lock. It is safe to cancel.
+    pub async fn is_locked(&self, key: impl AsRef<[u8]>) -> Result<bool> {
+        self.session.is_locked(self.session.names.key(key.as_ref())).await
     }
 
     /// As [`crate::Client::close`]. Await it before the process exits, so that dropped guards get released.
@@ -96,9 +101,7 @@ impl Client {
     ///
     /// Safe. Once it has been polled, closing goes on.
     pub async fn close(&self) {
-        let session = self.session.clone();
-        // It fails only if the runtime is shutting down.
-        let _ = tokio::task::spawn_blocking(move || session.close()).await;
+        self.session.close().await;
     }
 }
 
@@ -114,13 +117,14 @@ impl Client {
 /// # }
 /// ```
 pub struct Owner<'a> {
-    ledger: Arc<Ledger>,
+    session: Session,
+    holds: engine::Owner,
     client: PhantomData<&'a Client>,
 }
 
 impl<'a> Owner<'a> {
     fn new(session: &Session) -> Self {
-        Self { ledger: Ledger::new(session), client: PhantomData }
+        Self { session: session.clone(), holds: engine::Owner::default(), client: PhantomData }
     }
 
     /// As [`Client::acquire`], for this owner.
@@ -129,8 +133,8 @@ impl<'a> Owner<'a> {
     ///
     /// Safe. The owner holds what it held before.
     pub async fn acquire<Access>(&mut self, key: impl AsRef<[u8]>, terms: Terms<Access>) -> Result<Guard<'a, Access>> {
-        let (key, request) = (key.as_ref().into(), Request::checked(terms.wish, self.ledger.session.options())?);
-        self.ledger.enter(key, &request).await.map(Guard::new)
+        let key = self.session.names.key(key.as_ref());
+        self.session.acquire(&self.holds, key, terms.settings).await.map(Guard::new)
     }
 
     /// As [`Client::acquire_all`], for this owner.
@@ -143,8 +147,7 @@ impl<'a> Owner<'a> {
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
         terms: Terms<Access>,
     ) -> Result<Vec<Guard<'a, Access>>> {
-        let keys = keys.into_iter().map(|key| key.as_ref().into()).collect();
-        let request = Request::checked(terms.wish, self.ledger.session.options())?;
-        Ok(enter_all(&self.ledger, keys, &request).await?.into_iter().map(Guard::new).collect())
+        let keys = keys.into_iter().map(|key| self.session.names.key(key.as_ref())).collect();
+        Ok(self.session.acquire_all(&self.holds, keys, terms.settings).await?.into_iter().map(Guard::new).collect())
     }
 }

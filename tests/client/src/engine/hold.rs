@@ -1,146 +1,157 @@
 //! The calls that a holder makes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use redis::{Arg, Cmd, ErrorKind, RedisError, Value};
+use redis::{Arg, Cmd, Value};
+use tokio::sync::oneshot;
 
-use super::Request;
-use super::server::{Server, User};
-use crate::claim::Claim;
-use crate::options::millis;
-use crate::retry::{Patience, Retry};
-use crate::transport::{Failure, Manner};
-use crate::watchdog::Watch;
+use super::call::{Call, Server, integer};
+use super::request::Request;
+use crate::options::{after, millis};
 use crate::{Error, Result, Validity};
 
-/// What an owner's guards of one lock, and their watchdogs, share.
+pub(crate) type Key = Arc<[u8]>;
+
+/// What an owner's guards of one lock share.
 pub(crate) struct Hold {
-    pub(super) user: User,
-    pub claim: Arc<Claim>,
+    pub server: Arc<Server>,
+    pub key: Key,
+    pub token: Arc<str>,
     pub fence: u64,
     pub validity: Validity,
     /// It has a maximum hold, so only RENEW can say how long its lease is.
-    pub(super) is_capped: bool,
+    is_capped: bool,
+    pub(super) levels: Mutex<Levels>,
+}
+
+#[derive(Default)]
+pub(super) struct Levels {
+    pub depth: u32,
+    pub min_hold: Option<Duration>,
+    /// A re-entry now could be answered as exclusive, and then be made shared behind its guard's back.
+    pub is_downgrading: bool,
+}
+
+pub(super) fn command(name: &str, key: &[u8], token: &str) -> Cmd {
+    // Room for the usual options, so that it need not grow.
+    let mut command = Cmd::with_capacity(12, key.len() + token.len() + 128);
+    command.arg(name).arg(key).arg(token);
+    command
+}
+
+/// Returns until when the lease can be counted on.
+pub(super) async fn renewal(call: &mut Call<'_>, key: &[u8], token: &str, fence: u64, lease: Duration) -> Result<Instant> {
+    let renew = || command("LOCK.RENEW", key, token).arg(millis(lease)).arg("FENCE").arg(fence).take();
+    let grant = call.lease(renew).await?.ok_or(Error::Lost)?;
+    Ok(grant.valid_until(lease.min(Duration::from_millis(grant.number))))
 }
 
 impl Hold {
-    pub(super) fn server(&self) -> &Arc<Server> {
-        &self.user.0
+    pub(super) fn new(server: &Arc<Server>, key: &Key, token: &Arc<str>, fence: u64, until: Instant, is_capped: bool) -> Self {
+        let (validity, levels) = (Validity::new(until), Mutex::new(Levels { depth: 1, ..Levels::default() }));
+        Self { server: server.clone(), key: key.clone(), token: token.clone(), fence, validity, is_capped, levels }
     }
 
-    pub(super) fn watch(self: &Arc<Self>, lease: Duration) -> Watch {
-        let hold = self.clone();
-        Watch::start(&self.server().runtime, lease, self.validity.clone(), move || {
-            let hold = hold.clone();
-            async move { renew_once(hold.server(), &hold.claim, hold.fence, lease, None).await }
-        })
-    }
-
-    pub(super) async fn renew(&self, lease: Duration, patience: Patience) -> Result<()> {
-        self.extend(patience, || renew_once(self.server(), &self.claim, self.fence, lease, patience.deadline)).await
+    pub async fn renew(&self, lease: Duration, deadline: Instant) -> Result<()> {
+        let mut call = self.server.call(&self.key, deadline);
+        let until = self.while_valid(renewal(&mut call, &self.key, &self.token, self.fence, lease)).await?;
+        self.validity.extend(until).then_some(()).ok_or(Error::Lost)
     }
 
     pub(super) async fn reenter(&self, request: &Request, depth: u32) -> Result<()> {
-        let (server, lease, deadline) = (self.server(), request.lease.duration(), request.patience.deadline);
-        let command = request.command(&self.claim, depth);
-        let attempt = || async {
-            let reply = server.send(&self.claim.key, &command, Manner::Quick, deadline).await;
-            if integer(reply.map_err(|failure| failure.error.or_too_old())?)? != self.fence {
-                Err(Error::Lost)
-            } else if server.options.replicas > 0 || self.is_capped {
-                renew_once(server, &self.claim, self.fence, lease, deadline).await
-            } else {
-                Ok(lease)
-            }
+        let (mut call, lease) = (self.server.call(&self.key, request.deadline), request.lease.duration());
+        let reentry = async {
+            let grant = call.lease(|| request.command(&self.key, &self.token, depth)).await?;
+            grant.filter(|grant| grant.number == self.fence).ok_or(Error::Lost)
         };
-        self.extend(request.patience, attempt).await
+        let until = self.while_valid(reentry).await?.valid_until(lease);
+        match self.is_capped {
+            true => self.renew(lease, request.deadline).await,
+            false => self.validity.extend(until).then_some(()).ok_or(Error::Lost),
+        }
     }
 
-    pub(super) async fn downgrade(&self, patience: Patience) -> Result<()> {
-        let mut downgrade = self.claim.command("LOCK.DOWNGRADE");
-        downgrade.arg("FENCE").arg(self.fence);
-        self.noting_loss(self.server().send_until_answered(&self.claim.key, &downgrade, patience).await).map(drop)
+    pub(super) async fn downgrade(&self) -> Result<()> {
+        let downgrade = self.command("LOCK.DOWNGRADE").arg("FENCE").arg(self.fence).take();
+        self.while_valid(self.call().send(&downgrade)).await.map(drop)
     }
 
-    /// It is resent only while it cannot have run.
-    pub(super) async fn call(&self, command: &Cmd, patience: Patience) -> Result<Value> {
-        let (server, mut call) = (self.server(), self.claim.command("LOCK.CALL"));
-        call.arg(self.fence);
-        for argument in command.args_iter() {
+    pub(super) async fn guarded_call(&self, inner: &Cmd) -> Result<Value> {
+        let mut command = self.command("LOCK.CALL").arg(self.fence).take();
+        for argument in inner.args_iter() {
             if let Arg::Simple(bytes) = argument {
-                call.arg(bytes);
+                command.arg(bytes);
             }
         }
-        let mut retry = Retry::new(&server.runtime, patience);
-        loop {
-            let manner = Manner::Probed(self.claim.command("LOCK.HELD"));
-            match server.send(&self.claim.key, &call, manner, patience.deadline).await {
-                Err(Failure { error: error @ Error::Unavailable(_), may_have_run: false }) => {
-                    self.validity.is_valid().then_some(()).ok_or(Error::Lost)?;
-                    retry.after(error).await?;
+        if !self.server.adapter.notices_disconnects() {
+            // It cannot be resent, so a connection that was closed while idle has to be replaced first.
+            self.is_held().await?;
+        }
+        // Not cut short by a loss, since the caller must hear whether the command ran.
+        self.validity.is_valid().then_some(()).ok_or(Error::Lost)?;
+        self.noting_loss(self.call().send_once(&command).await)
+    }
+
+    pub(super) async fn is_held(&self) -> Result<bool> {
+        Ok(integer(self.call().send(&self.command("LOCK.HELD")).await?)? > 0)
+    }
+
+    /// Sends the release from a task, which resends it for as long as the lease may last. `remaining` is what was left
+    /// of the validity when the work ended. The result comes within one timeout.
+    pub(super) fn release(self: Arc<Self>, depth: u32, min_hold: Option<Duration>, remaining: Duration) -> Released {
+        let (server, (result, released)) = (self.server.clone(), oneshot::channel());
+        server.runtime.clean_up(server.options.timeout, async move {
+            let mut release = self.command("LOCK.RELEASE").arg("DEPTH").arg(depth).arg("FENCE").arg(self.fence).take();
+            if let Some(min_hold) = min_hold {
+                release.arg("MINHOLD").arg(millis(min_hold));
+            }
+            let mut call = self.call();
+            let outcome = call.send(&release).await.map(drop);
+            let is_unanswered = matches!(outcome, Err(Error::Unavailable(_)));
+            // A resent copy finds no hold if the first one ran.
+            let is_unknown = is_unanswered || (call.in_doubt && depth == 0 && matches!(outcome, Err(Error::Lost)));
+            let outcome = match outcome {
+                // Whatever the server says now, the holder could not count on the lock throughout.
+                _ if remaining.is_zero() => Err(Error::Lost),
+                Err(error) if is_unknown && min_hold.is_none() => {
+                    log::warn!("the release of \"{}\" was not confirmed: {error}", self.key.escape_ascii());
+                    Ok(())
                 }
-                outcome => return self.noting_loss(outcome.map_err(Error::from)),
+                outcome => self.noting_loss(outcome),
+            };
+            let _ = result.send(outcome);
+            if is_unanswered {
+                call.deadline = after(remaining.saturating_add(self.server.options.timeout));
+                let _ = call.send(&release).await;
             }
-        }
+        });
+        released
     }
 
-    pub(super) async fn is_held(&self, patience: Patience) -> Result<bool> {
-        let held = self.claim.command("LOCK.HELD");
-        Ok(integer(self.server().send_until_answered(&self.claim.key, &held, patience).await?)? > 0)
+    fn command(&self, name: &str) -> Cmd {
+        command(name, &self.key, &self.token)
     }
 
-    /// Sends a call that extends the lease until it is answered, and counts the lease from the last attempt.
-    async fn extend<Attempt>(&self, patience: Patience, attempt: impl Fn() -> Attempt) -> Result<()>
-    where
-        Attempt: Future<Output = Result<Duration>>,
-    {
-        let mut retry = Retry::new(&self.server().runtime, patience);
-        while self.validity.is_valid() {
-            let sent_at = Instant::now();
-            match self.noting_loss(attempt().await) {
-                Ok(lease) => return self.validity.extend(sent_at, lease).then_some(()).ok_or(Error::Lost),
-                Err(error) => retry.after(error).await?,
-            }
-        }
-        Err(Error::Lost)
+    fn call(&self) -> Call<'_> {
+        self.server.call(&self.key, self.server.deadline())
     }
 
-    pub(super) fn noting_loss<T>(&self, outcome: Result<T>) -> Result<T> {
+    async fn while_valid<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.noting_loss(tokio::select! {
+            biased;
+            () = self.validity.ended() => Err(Error::Lost),
+            // A key that holds another type of value has been overwritten.
+            outcome = call => outcome.map_err(|error| if let Error::WrongType = error { Error::Lost } else { error }),
+        })
+    }
+
+    fn noting_loss<T>(&self, outcome: Result<T>) -> Result<T> {
         if let Err(Error::Lost) = outcome {
-            self.validity.end();
+            self.validity.lose(&self.key);
         }
         outcome
     }
 }
 
-/// One attempt, acknowledged by replicas if the options ask for that. Returns the lease that can be counted on.
-pub(super) async fn renew_once(
-    server: &Server,
-    claim: &Claim,
-    fence: u64,
-    lease: Duration,
-    deadline: Option<Instant>,
-) -> Result<Duration> {
-    let mut renew = claim.command("LOCK.RENEW");
-    renew.arg(millis(lease)).arg("FENCE").arg(fence);
-    // WAIT ends early enough to hear its answer, and to give an unacknowledged grant back.
-    let left = deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()) / 4 * 3);
-    let manner = match server.options.replicas {
-        0 => Manner::Quick,
-        _ => Manner::Acknowledged(server.options.timeout.min(left)),
-    };
-    let left_ms = integer(server.send(&claim.key, &renew, manner, deadline).await?)?;
-    Ok(lease.min(Duration::from_millis(left_ms)))
-}
-
-/// Text that looks like a number is no grant.
-pub(super) fn integer(reply: Value) -> Result<u64> {
-    match reply {
-        Value::Int(number @ 0..) => Ok(number.unsigned_abs()),
-        other => {
-            let cause = (ErrorKind::UnexpectedReturnType, "the reply is not an integer", format!("{other:?}"));
-            Err(RedisError::from(cause).into())
-        }
-    }
-}
+pub(super) type Released = oneshot::Receiver<Result<()>>;

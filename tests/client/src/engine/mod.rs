@@ -1,16 +1,20 @@
-//! What the blocking and the async client do, written once, as futures.
+//! What the blocking and the async client do, written once. It runs as tasks on the client's own thread.
 //!
-//! Each may be dropped at any await: what must then still reach the server is sent in the background.
+//! Each task may be cancelled at any await. What must then still reach the server is sent in the background.
 
 mod acquire;
+mod call;
 mod hold;
-mod ledger;
+mod mailbox;
+mod owner;
+mod renewer;
 mod request;
-mod server;
 mod session;
 mod several;
 
-pub(crate) use ledger::{Ledger, Level};
-pub(crate) use request::Request;
+pub(crate) use call::Server;
+pub(crate) use hold::Key;
+pub(crate) use owner::{Level, Owner};
+pub(crate) use renewer::start_renewer;
+pub(crate) use request::{Names, Request};
 pub(crate) use session::Session;
-pub(crate) use several::enter_all;

@@ -1,83 +1,118 @@
-//! A client's life, and the questions that it can ask without holding anything.
+//! A client's life, and the way from a caller's thread or task into the engine.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, Weak};
 
-use redis::{Value, cmd};
+use redis::{FromRedisValue, RedisError, Value, cmd};
 
-use super::server::{Server, parse};
-use crate::claim::Origin;
-use crate::retry::Patience;
+use super::call::Server;
+use super::hold::{Key, command};
+use super::owner::{Level, Owner};
+use super::request::{Names, Request};
+use super::several::Several;
+use crate::options::millis;
+use crate::runtime::locked;
+use crate::terms::Settings;
 use crate::{Error, Options, Result, Source};
 
-/// What a client, its owners and their guards share. Background tasks have only the [`Server`], so that they can
-/// finish after the last of those is dropped, but do not keep the client going.
+/// What a client and its owners share.
 #[derive(Clone)]
 pub(crate) struct Session {
-    life: Arc<Life>,
-    pub origin: Origin,
-}
-
-struct Life(Arc<Server>);
-
-impl Life {
-    fn wind_down(&self) {
-        self.0.runtime.wind_down();
-        self.0.transport.close_idle();
-    }
-}
-
-impl Drop for Life {
-    fn drop(&mut self) {
-        self.wind_down();
-    }
+    server: Weak<Server>,
+    /// Emptied by closing. The server then ends with its last hold.
+    keep_alive: Arc<Mutex<Option<Arc<Server>>>>,
+    pub options: Options,
+    pub names: Names,
 }
 
 impl Session {
     pub fn new(source: impl Source, options: Options) -> Self {
-        Self { life: Arc::new(Life(Arc::new(Server::new(source, options)))), origin: Origin::new(None) }
+        let server = Arc::new(Server::new(source, options, Arc::default(), Default::default()));
+        let names = Names::default().with_label(None);
+        Self { server: Arc::downgrade(&server), keep_alive: Arc::new(Mutex::new(Some(server))), options, names }
     }
 
-    pub fn server(&self) -> &Arc<Server> {
-        &self.life.0
+    pub async fn acquire(&self, owner: &Owner, key: Key, settings: Settings) -> Result<Level> {
+        let (request, owner, token) = (Request::new(settings, &self.options)?, owner.clone(), self.names.token());
+        let task = move |server: Arc<Server>| async move {
+            check_min_hold(&server, &key, &token, &request).await?;
+            owner.enter(&server, &key, token, &request).await
+        };
+        self.run(task).await.inspect(|level| level.set_min_hold(request.min_hold))
     }
 
-    pub fn options(&self) -> &Options {
-        &self.server().options
-    }
-
-    /// For a call that waits for no lock. `by_default` applies unless [`Options::bounded_waits`] is set.
-    pub fn patience(&self, by_default: bool) -> Patience {
-        Patience::new(self.options(), self.options().is_bounded.unwrap_or(by_default), Duration::ZERO)
+    pub async fn acquire_all(&self, owner: &Owner, keys: Vec<Key>, settings: Settings) -> Result<Vec<Level>> {
+        let (request, owner, names) = (Request::new(settings, &self.options)?, owner.clone(), self.names.clone());
+        let task = move |server: Arc<Server>| async move {
+            if let Some(key) = keys.first() {
+                check_min_hold(&server, key, &names.token(), &request).await?;
+            }
+            Several { server, owner, names, request }.acquire(keys).await
+        };
+        self.run(task).await.inspect(|levels| levels.iter().for_each(|level| level.set_min_hold(request.min_hold)))
     }
 
     /// The tokens, oldest first.
-    pub async fn holders(&self, key: &[u8], patience: Patience) -> Result<Vec<String>> {
-        if self.server().is_closed.load(SeqCst) {
-            return Err(Error::Closed);
-        }
-        let field = |map, name| Ok::<_, Error>(parse::<HashMap<String, Value>>(map)?.remove(name).unwrap_or_default());
-        let info = self.server().send_until_answered(key, cmd("LOCK.INFO").arg(key), patience).await?;
-        let token = |holder| Ok(String::from_utf8_lossy(&parse::<Vec<u8>>(field(holder, "token")?)?).into_owned());
-        parse::<Vec<Value>>(field(info, "holders")?)?.into_iter().map(token).collect()
+    pub async fn holders(&self, key: Key) -> Result<Vec<String>> {
+        let holders: Vec<Value> = field(self.info(key, None).await?, "holders")?;
+        let token = |holder| Ok(String::from_utf8_lossy(&field::<Vec<u8>>(holder, "token")?).into_owned());
+        holders.into_iter().map(token).collect()
     }
 
-    /// Blocks for up to one timeout.
-    pub fn close(&self) {
-        let (server, started) = (self.server(), Instant::now());
-        server.is_closed.store(true, SeqCst);
-        self.life.wind_down();
-        // These may be reading a socket, where only the server can reach them. None of them can still return a guard,
-        // since a waiter looks whether the client is closed after it has left its line.
-        for claim in server.lines.blocking() {
-            server.see_to(&claim, claim.command("LOCK.CANCEL"), server.options.timeout);
-        }
-        let is_over = || server.attempts.load(SeqCst) == 0 && server.runtime.threads.have_ended();
-        while !is_over() && started.elapsed() < server.options.timeout {
-            thread::sleep(Duration::from_millis(1));
+    pub async fn is_locked(&self, key: Key) -> Result<bool> {
+        Ok(field::<u64>(self.info(key, Some(0)).await?, "holder_count")? > 0)
+    }
+
+    async fn info(&self, key: Key, count: Option<u32>) -> Result<Value> {
+        let info = cmd("LOCK.INFO").arg(&*key).arg(count.map(|count| ("COUNT", count))).take();
+        self.run(|server| async move { server.call(&key, server.deadline()).send(&info).await }).await
+    }
+
+    /// Runs a task on the client's thread, until it ends, this future is dropped, or the client is closed.
+    async fn run<T: Send + 'static, Task: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        task: impl FnOnce(Arc<Server>) -> Task,
+    ) -> Result<T> {
+        let server = self.server.upgrade().ok_or(Error::Closed)?;
+        let (runtime, closing) = (server.runtime.clone(), server.runtime.closing.clone());
+        runtime.start().map_err(|error| Error::Unavailable(error.into()))?;
+        let task = Box::pin(task(server));
+        let unless_closed = async move {
+            tokio::select! {
+                biased;
+                () = closing.cancelled() => Err(Error::Closed),
+                outcome = task => outcome,
+            }
+        };
+        runtime.run(runtime.pending.track_future(unless_closed)).await
+    }
+
+    /// Takes up to one timeout.
+    pub async fn close(&self) {
+        let Some(runtime) = self.server.upgrade().map(|server| server.runtime.clone()) else { return };
+        runtime.closing.cancel();
+        runtime.pending.close();
+        locked(&self.keep_alive).take();
+        let (pending, timeout) = (runtime.pending.clone(), self.options.timeout);
+        if !pending.is_empty() {
+            runtime.run(async move { drop(tokio::time::timeout(timeout, pending.wait()).await) }).await;
         }
     }
+}
+
+/// The server checks MINHOLD before it looks for the hold. So the release of a token that holds nothing tells the caller
+/// before the work, rather than after it, that the minimum is too long.
+async fn check_min_hold(server: &Server, key: &Key, new_token: &str, request: &Request) -> Result<()> {
+    let Some(min_hold) = request.min_hold else { return Ok(()) };
+    let release = command("LOCK.RELEASE", key, new_token).arg("MINHOLD").arg(millis(min_hold)).take();
+    match Box::pin(server.call(key, request.deadline).send(&release)).await {
+        Err(Error::Lost) => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+fn field<T: FromRedisValue>(map: Value, name: &str) -> Result<T> {
+    let map = redis::from_redis_value::<HashMap<String, Value>>(map);
+    let value = map.and_then(|mut map| redis::from_redis_value(map.remove(name).unwrap_or_default()));
+    Ok(value.map_err(RedisError::from)?)
 }

@@ -1,13 +1,22 @@
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServerType};
 use redis::{ConnectionInfo, IntoConnectionInfo, RedisResult};
 
-use crate::{Link, Source};
+use super::connection::{Context, Endpoint};
+use super::link::Link;
+use super::source::Source;
+use super::topology::{Node, Topology, first_success};
+use crate::error::timed_out;
+use crate::options::after;
+use crate::runtime::{Runtime, before, block_on, locked};
 
-/// A source that asks the Sentinels for the primary each time it connects.
+const RESUBSCRIBE: Duration = Duration::from_secs(2);
+
+/// A source that asks the Sentinels for the primary, whose ACL must allow ROLE.
 #[derive(Clone)]
 pub struct Sentinel {
     sentinels: Vec<ConnectionInfo>,
@@ -70,32 +79,74 @@ impl Sentinel {
             }
         }
     }
+
+    /// The `redis` crate's search waits for each frozen Sentinel in turn, so each gets a search of its own.
+    async fn find_primary(&self) -> RedisResult<redis::Client> {
+        let ask = async |sentinel| self.through(sentinel)?.1.async_get_client().await;
+        let mut searches: Vec<_> = self.sentinels.iter().map(ask).collect();
+        // So that a Sentinel that has missed a failover does not always win.
+        fastrand::shuffle(&mut searches);
+        first_success(searches).await
+    }
 }
 
 impl Source for Sentinel {
-    /// The `redis` crate's search has no time limit, so a frozen Sentinel or primary would hold it up for good.
-    /// Each Sentinel is therefore asked on a thread of its own, and the first to name a working primary wins.
     fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
-        let (started, (answers, inbox)) = (Instant::now(), mpsc::channel());
-        for sentinel in &self.sentinels {
-            let ((direct, mut search), answers) = (self.through(sentinel)?, answers.clone());
-            // Only a Sentinel that answers in time is searched, so that a frozen one does not collect threads.
-            let mut ask = move || {
-                let mut link = direct.connect(timeout)?;
-                link.set_timeout(timeout)?;
-                redis::cmd("PING").exec(&mut *link)?;
-                search.get_client()
-            };
-            thread::Builder::new().spawn(move || drop(answers.send(ask())))?;
+        let (runtime, sentinel, deadline) = (Runtime::default(), self.clone(), after(timeout));
+        runtime.start()?;
+        let primary = block_on(runtime.run(async move { before(deadline, sentinel.find_primary()).await }));
+        primary.ok_or_else(timed_out)??.connect(timeout)
+    }
+
+    fn into_topology(self) -> Arc<dyn Topology> {
+        Arc::new(Monitored { source: self, primary: Mutex::default(), subscribe: Once::new() })
+    }
+}
+
+struct Monitored {
+    source: Sentinel,
+    primary: Mutex<Option<Arc<Node>>>,
+    subscribe: Once,
+}
+
+impl Monitored {
+    fn adopt(&self, client: &redis::Client) {
+        let (found, mut primary) = (client.get_connection_info(), locked(&self.primary));
+        let is_found = |node: &Arc<Node>| matches!(&node.endpoint, Endpoint::Server(info) if info.addr() == found.addr());
+        if !primary.as_ref().is_some_and(is_found) {
+            *primary = Some(Node::new(Endpoint::Server(found.clone().into())));
         }
-        drop(answers);
-        let mut failure = io::Error::new(io::ErrorKind::TimedOut, "no Sentinel named a primary").into();
-        while let Ok(answer) = inbox.recv_timeout(timeout.saturating_sub(started.elapsed())) {
-            match answer {
-                Ok(primary) => return primary.connect(timeout),
-                Err(error) => failure = error,
+    }
+
+    /// A replaced primary serves for ten more seconds, and would keep idle waiters all that time.
+    async fn follow_failovers(&self, sentinel: &ConnectionInfo) -> RedisResult<()> {
+        let (direct, mut search) = self.source.through(sentinel)?;
+        let mut subscription = direct.get_async_pubsub().await?;
+        subscription.subscribe("+switch-master").await?;
+        while subscription.on_message().next().await.is_some() {
+            self.adopt(&search.async_get_client().await?);
+        }
+        Ok(())
+    }
+}
+
+impl Topology for Monitored {
+    fn node(&self, _: &[u8]) -> Option<Arc<Node>> {
+        locked(&self.primary).clone()
+    }
+
+    fn refresh(self: Arc<Self>, _: Context) -> BoxFuture<'static, RedisResult<()>> {
+        self.subscribe.call_once(|| {
+            for (this, sentinel) in self.source.sentinels.iter().map(|sentinel| (self.clone(), sentinel.clone())) {
+                tokio::spawn(async move {
+                    loop {
+                        // Without it, the next call that fails still finds the new primary.
+                        let _ = this.follow_failovers(&sentinel).await;
+                        tokio::time::sleep(RESUBSCRIBE).await;
+                    }
+                });
             }
-        }
-        Err(failure)
+        });
+        async move { self.source.find_primary().await.map(|primary| self.adopt(&primary)) }.boxed()
     }
 }
