@@ -88,7 +88,8 @@ fn a_missing_password_is_named(stage: &mut Stage) {
 fn a_missing_password_for_the_sentinels_is_named(stage: &mut Stage) {
     let mut sentinels: Vec<_> = stage.sentinels().iter().map(Server::conn).collect();
     sentinels.iter_mut().for_each(|conn| conn.ok("ACL SETUSER default >secret"));
-    assert_named(stage, json!({}), json!({}), &["password", "auth"]);
+    // A client that connects in `open` may only say that no Sentinel is available.
+    assert_named(stage, json!({}), json!({}), &["password", "auth", "sentinel"]);
     sentinels.iter_mut().for_each(|conn| conn.ok("ACL SETUSER default nopass"));
 }
 
