@@ -32,6 +32,8 @@ pub struct Findings {
     pub depth_checks: usize,
     pub permits: usize,
     pub notices: usize,
+    pub answers: usize,
+    pub lost_mailboxes: usize,
     pub minimum_holds: usize,
     pub deadlocks: usize,
 }
@@ -59,6 +61,8 @@ pub fn check(events: &[Event], killed: &HashSet<u32>, keeps_every_write: bool) -
                 findings.violations.extend((actor.1 < SECOND_LOCK).then(|| format!("false deadlock: {event:?}")));
             }
             (Step::Notified, _) => findings.notices += 1,
+            (Step::Answered, _) => findings.answers += 1,
+            (Step::MailboxGone, _) => findings.lost_mailboxes += 1,
             (Step::Granted { fence }, _) => {
                 let (ask, key, mode) = asked.remove(&actor).expect("a grant follows a request");
                 let of_key = holds.entry(key).or_default();

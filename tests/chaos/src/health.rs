@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use lock_harness::{Conn, Server, text, wait_until};
-use redis_lock_client::redis::cmd;
+use redis::cmd;
 
 use crate::topology::Topology;
 

@@ -10,6 +10,11 @@ pub type Time = u64;
 /// Added to a thread's number for the lock that it takes while it holds another.
 pub const SECOND_LOCK: u32 = 100;
 
+/// The margin is for the server's wall clock, and its whole milliseconds.
+pub fn lease_end(sent_at: Time, lease_ms: u64) -> Time {
+    sent_at + lease_ms.saturating_sub(2) * 999
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mode {
     Exclusive,
@@ -38,6 +43,10 @@ pub enum Step {
     Deadlocked,
     /// The server published the token of a waiter that had no call blocked.
     Notified,
+    /// A call's answer came from a mailbox.
+    Answered,
+    /// A poll got NOMAILBOX, so its call is sent again.
+    MailboxGone,
     /// Redlock has no fence.
     Granted {
         fence: Option<u64>,

@@ -9,10 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use lock_harness::monotonic_us;
-use redis_lock_client::redis::{Cmd, Connection, FromRedisValue, RedisResult, cmd};
+use redis::{Cmd, Connection, FromRedisValue, RedisResult, cmd};
 
 use crate::actor::Actor;
-use crate::history::{Mode, Step};
+use crate::history::{Mode, Step, lease_end};
 use crate::setup::{KEYS, Setup};
 use crate::side::node;
 
@@ -121,9 +121,8 @@ impl Runner {
         self.send(command.arg(self.lease_ms)).map(|left_ms| self.count_on(sent_at, left_ms)).is_ok()
     }
 
-    /// The margin is for the server's wall clock, and its whole milliseconds.
     fn count_on(&self, sent_at: u64, lease_ms: u64) {
-        self.actor.record(Step::ValidUntil(sent_at + lease_ms.saturating_sub(2) * 999));
+        self.actor.record(Step::ValidUntil(lease_end(sent_at, lease_ms)));
     }
 
     /// With no time limit, so that a frozen server finds calls when it wakes, and one that it never answers shows.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use lock_conformance::{Driver, Failure, Feature, Reply, Value, json};
 use lock_harness::monotonic_us;
-use redis_lock_client::redis::{self, Cmd, FromRedisValue, cmd};
+use redis::{Cmd, FromRedisValue, cmd};
 
 use crate::Plant;
 use crate::actor::Actor;

@@ -7,6 +7,7 @@ mod health;
 mod history;
 mod jobs;
 mod library_user;
+mod mailbox_user;
 mod nemesis;
 mod raw_user;
 mod report;
@@ -62,6 +63,8 @@ pub enum Plant {
     NoMinimumHold,
     /// A second lock is taken by another owner, so HOLDING is left out.
     NoHolding,
+    /// A lease from a mailbox is counted from when the poll's reply came.
+    LateLeases,
     /// Replicas' confirmation and the restart guard are turned off.
     Unprotected,
 }

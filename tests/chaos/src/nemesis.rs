@@ -61,7 +61,8 @@ pub fn inflict(fault: Fault, topology: &mut Topology, key: &str, rng: &mut Rng) 
     };
     match (fault, topology) {
         (Fault::DropReplies, Topology::Independent(nodes)) => {
-            for word in ["ACQUIRE", "RELEASE", "DEPTH\r\n$1\r\n2", "RELEASE", "RENEW", "CALL", "DOWNGRADE"].repeat(5) {
+            let words = ["ACQUIRE", "RELEASE", "DEPTH\r\n$1\r\n2", "RELEASE", "RENEW", "POLL", "CALL", "DOWNGRADE"];
+            for word in words.repeat(5) {
                 nodes[target].1.drop_reply_to(word);
                 sleep(Duration::from_millis(15));
             }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{iter, thread};
 
 use lock_harness::monotonic_us;
-use redis_lock_client::redis::{Cmd, RedisResult, cmd};
+use redis::{Cmd, RedisResult, cmd};
 
 use crate::actor::Actor;
 use crate::history::{Mode, Step};

@@ -32,9 +32,11 @@ impl Episode {
 pub fn totals(findings: &Findings) -> String {
     let Findings { holds, shared_holds, permits, notices, minimum_holds, deadlocks, writes, depth_checks, .. } =
         findings;
+    let Findings { answers, lost_mailboxes, .. } = findings;
     format!(
-        "{holds} holds ({shared_holds} shared, {permits} of those permits), {notices} notices, {minimum_holds} minimum \
-         holds, {deadlocks} deadlocks, {writes} guarded writes and {depth_checks} depths checked"
+        "{holds} holds ({shared_holds} shared, {permits} of those permits), {notices} notices, {answers} polled answers, \
+         {lost_mailboxes} lost mailboxes, {minimum_holds} minimum holds, {deadlocks} deadlocks, {writes} guarded writes \
+         and {depth_checks} depths checked"
     )
 }
 

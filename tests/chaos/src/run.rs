@@ -22,7 +22,7 @@ use crate::nemesis::{Fault, inflict, outage};
 use crate::report::{self, Episode};
 use crate::setup::{KEYS, LEASE, Setup};
 use crate::topology::Topology;
-use crate::worker::RAW_THREAD;
+use crate::worker::DRIVER_THREADS;
 use crate::{Plant, jobs, spelling};
 
 /// There are more if there are more drivers.
@@ -119,6 +119,7 @@ impl Plan<'_> {
         violations.append(&mut findings.violations);
         // A waiter that is never told still finds its hold, so nothing else would show this.
         violations.extend((self.setup != Setup::Redlock && findings.notices == 0).then(|| "no notice came".into()));
+        violations.extend((self.setup != Setup::Redlock && findings.answers == 0).then(|| "no answer came".into()));
         let drivers = faces.iter().map(|face| &*face.name).collect::<Vec<_>>().join(", ");
         println!("{name} with {drivers}: {}, {} violations", report::totals(&findings), violations.len());
         report::print_faults(&run.episodes, &findings, self.setup.job_lease().is_some());
@@ -196,7 +197,7 @@ impl Run<'_> {
     fn wait_for_every_driver(&self) {
         for client in &self.workers {
             wait_until(&format!("{} gets a lock", client.face.name), || {
-                let is_through_driver = |event: &Event| event.actor.1 != RAW_THREAD;
+                let is_through_driver = |event: &Event| DRIVER_THREADS.contains(&event.actor.1);
                 let events = last_events(&self.history_of(client.id()), 1 << 24);
                 events.iter().any(|event| is_through_driver(event) && matches!(event.step, Step::Granted { .. }))
             });
@@ -336,7 +337,7 @@ fn was_granted(history: &Path, prefix: &str, after: Time) -> bool {
             false
         }
         Step::Granted { .. } => askers.contains(&event.actor),
-        Step::Notified => false,
+        Step::Notified | Step::Answered | Step::MailboxGone => false,
         _ => {
             askers.remove(&event.actor);
             false

@@ -2,6 +2,7 @@
 //! history to standard output.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -11,12 +12,13 @@ use lock_conformance::{Driver, Feature, Library, json};
 use crate::Plant;
 use crate::actor::Actor;
 use crate::library_user::LibraryUser;
+use crate::mailbox_user::MailboxUser;
 use crate::raw_user::RawUser;
 use crate::setup::{LEASE, Setup};
 use crate::side::Side;
 
-/// The thread that sends commands by itself. The others go through the driver.
-pub const RAW_THREAD: u32 = 0;
+/// Two more send commands by themselves.
+pub const DRIVER_THREADS: Range<u32> = 0..3;
 
 #[derive(clap::Args)]
 pub struct Worker {
@@ -43,15 +45,17 @@ impl Worker {
             }
         };
         thread::scope(|scope| {
-            for thread in RAW_THREAD..RAW_THREAD + 4 {
-                let (actor, side) = (Actor::new(thread, self.seed, self.setup), Side::new(self.setup, &self.ports));
-                if thread != RAW_THREAD {
-                    let mut user = LibraryUser { actor, side, driver, plant: self.plant };
-                    scope.spawn(move || repeat(&mut || user.take_a_turn()));
-                } else if self.setup != Setup::Redlock {
-                    let mut user = RawUser::new(actor, side, &self.servers);
-                    scope.spawn(move || repeat(&mut || user.take_a_turn()));
-                }
+            let (actor, side) =
+                (|thread| Actor::new(thread, self.seed, self.setup), || Side::new(self.setup, &self.ports));
+            for thread in DRIVER_THREADS {
+                let mut user = LibraryUser { actor: actor(thread), side: side(), driver, plant: self.plant };
+                scope.spawn(move || repeat(&mut || user.take_a_turn()));
+            }
+            if self.setup != Setup::Redlock {
+                let mut raw = RawUser::new(actor(DRIVER_THREADS.end), side(), &self.servers);
+                scope.spawn(move || repeat(&mut || raw.take_a_turn()));
+                let mut poller = MailboxUser::new(actor(DRIVER_THREADS.end + 1), side(), self.plant);
+                scope.spawn(move || repeat(&mut || poller.take_a_turn()));
             }
             io::stdin().read_to_end(&mut Vec::new()).expect("standard input can be read");
             is_stopping.store(true, Relaxed);

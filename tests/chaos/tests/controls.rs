@@ -1,68 +1,63 @@
 //! Shows that the protections are needed, and that the checks can fail.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lock_harness::{PATIENCE, Proxy, Server, wait_until};
-use redis_lock_client::redis::Cmd;
-use redis_lock_client::{Client, Error, Lease, Options};
-
-const LEASE: Lease = Lease::Fixed(Duration::from_secs(3));
+use lock_harness::{Proxy, Server};
+use redis::Value;
 
 const UNCONFIRMED: &str = "lock.replica-timeout-ms 0";
 
 /// The primary is asked for a lock while its replica is cut off, and dies. Says whether the promoted replica then gives
 /// the lock to a rival while a first holder still counts on it.
-fn failover_gives_two_holders(primary_config: &str, replica_config: &str, options: Options) -> bool {
+fn failover_gives_two_holders(primary_config: &str, replica_config: &str, options: &str) -> bool {
     let mut primary = Server::with(primary_config);
     let link = Proxy::to(primary.port);
     let replica = Server::with(&format!("replicaof 127.0.0.1 {}\n{replica_config}", link.port));
     replica.catch_up_with(&primary);
     primary.conn().wait_for_info("lock_replicas_counted", u8::from(primary_config != UNCONFIRMED));
     link.black_hole(true);
-    let lock = Client::with_options(primary.client(), options.retry_for(Duration::ZERO)).handle("k");
-    let first = match lock.try_lock_for(Duration::ZERO, LEASE) {
-        Err(Error::NotReplicated { .. }) => None,
-        Err(Error::Unavailable(error)) if error.code() == Some("TRYAGAIN") => None,
-        granted => Some(granted.unwrap().unwrap()),
+    let asked_at = Instant::now();
+    let is_granted = match primary.conn().value(&format!("LOCK.ACQUIRE k first 3000{options}")) {
+        Value::Int(_) => true,
+        Value::ServerError(error) if error.code() == "TRYAGAIN" => false,
+        other => panic!("the reply is {other:?}"),
     };
     primary.process.kill();
     replica.conn().ok("REPLICAOF NO ONE");
-    let rival = Client::new(replica.client()).handle("k");
-    let second = rival.try_lock_for(PATIENCE, LEASE).unwrap().unwrap();
-    first.is_some_and(|first| first.is_valid() && second.is_valid())
+    replica.conn().int("LOCK.ACQUIRE k rival 3000 BLOCK 0");
+    is_granted && asked_at.elapsed() < Duration::from_secs(3)
 }
 
 #[test]
 fn a_failover_with_confirmation_turned_off_gives_two_holders() {
-    assert!(failover_gives_two_holders(UNCONFIRMED, "", Options::default()));
+    assert!(failover_gives_two_holders(UNCONFIRMED, "", ""));
 }
 
 #[test]
 fn the_default_settings_prevent_that() {
-    assert!(!failover_gives_two_holders("", "", Options::default()));
+    assert!(!failover_gives_two_holders("", "", ""));
 }
 
 #[test]
 fn the_grace_period_prevents_that() {
-    assert!(!failover_gives_two_holders(UNCONFIRMED, "lock.grace-ms 3000", Options::default()));
+    assert!(!failover_gives_two_holders(UNCONFIRMED, "lock.grace-ms 3000", ""));
 }
 
 #[test]
-fn waiting_for_the_replica_prevents_that() {
-    let options = Options::default().replicas(1).timeout(Duration::from_millis(500));
-    assert!(!failover_gives_two_holders(UNCONFIRMED, "", options));
+fn asking_for_a_replica_prevents_that() {
+    assert!(!failover_gives_two_holders(UNCONFIRMED, "", " REPLICAS 1"));
 }
 
 /// Stands for a database row.
 #[derive(Default)]
 struct Store {
     value: u64,
-    fence: u64,
+    fence: i64,
 }
 
 impl Store {
-    fn write(&mut self, value: u64, fence: u64, checks_fences: bool) {
+    fn write(&mut self, value: u64, fence: i64, checks_fences: bool) {
         if !checks_fences || fence >= self.fence {
             *self = Self { value, fence };
         }
@@ -72,18 +67,17 @@ impl Store {
 #[test]
 fn a_paused_holder_loses_an_update_unless_its_fence_is_checked() {
     let server = Server::start();
-    let client = Client::new(server.client());
-    let (slow, quick) = (client.handle("k"), client.handle("k"));
+    let mut conn = server.conn();
     for (checks_fences, survivor) in [(false, 1), (true, 10)] {
         let mut store = Store::default();
-        let paused = slow.try_lock_for(PATIENCE, Lease::Fixed(Duration::from_millis(500))).unwrap().unwrap();
+        let paused = conn.int("LOCK.ACQUIRE k slow 500");
         let read_before_the_pause = store.value;
-        let next = quick.lock().unwrap();
-        wait_until("the pause has outlasted the lease", || !paused.is_valid());
-        store.write(store.value + 10, next.fence(), checks_fences);
-        store.write(read_before_the_pause + 1, paused.fence(), checks_fences);
+        let next = conn.int("LOCK.ACQUIRE k quick 30000 BLOCK 0");
+        store.write(store.value + 10, next, checks_fences);
+        store.write(read_before_the_pause + 1, paused, checks_fences);
         assert_eq!(store.value, survivor);
-        assert!(matches!(paused.call::<()>(&Cmd::set("t", 1)), Err(Error::Lost)));
+        conn.fails(&format!("LOCK.CALL k slow {paused} SET t 1"), "NOTHELD", "");
+        conn.expect("LOCK.RELEASE k quick", "0");
     }
 }
 
@@ -120,6 +114,11 @@ fn chaos_catches_permits_that_weigh_too_little() {
 #[test]
 fn chaos_catches_a_lock_that_opens_before_its_minimum_hold() {
     planted("no-minimum-hold", "two holders of");
+}
+
+#[test]
+fn chaos_catches_a_lease_that_is_counted_from_the_polls_reply() {
+    planted("late-leases", "two holders of {c}expiring");
 }
 
 #[test]
