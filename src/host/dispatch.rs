@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::api::{self, Context, Str, catch_panic, log_warning, raw};
-use super::server::{Redis, reply_refusal};
+use super::server::{Redis, reply_deliveries, reply_refusal};
 use lock_core::command::parse::{self, Arguments};
 use lock_core::command::reply::{self, Reply};
 use lock_core::command::table::{self, Verb};
@@ -33,6 +33,7 @@ pub fn handler(verb: Verb) -> Handler {
         Verb::Acquire => entry!(acquire),
         Verb::Release => entry!(release),
         Verb::Renew => entry!(renew),
+        Verb::Poll => entry!(poll),
         Verb::Cancel => entry!(cancel),
         Verb::Held => entry!(held),
         Verb::Info => entry!(info),
@@ -60,6 +61,7 @@ fn reply_outcome(ctx: Context, outcome: Outcome) {
         Outcome::Number(number) => ctx.reply_integer(number),
         Outcome::Nil => ctx.reply_nil(),
         Outcome::Later => {}
+        Outcome::InMailbox(mailbox) => ctx.reply_status(format!("LATER {mailbox}")),
     }
 }
 
@@ -104,6 +106,14 @@ fn renew(ctx: Context, argv: &[Str]) -> Result<(), Error> {
     let (redis, name, arguments) = open(ctx, argv);
     let request = parse::renew(arguments, &redis.module.settings.get(), &redis)?;
     reply_outcome(ctx, redis.module.engine.renew(&redis, name, &request)?);
+    Ok(())
+}
+
+fn poll(ctx: Context, argv: &[Str]) -> Result<(), Error> {
+    let (redis, _, arguments) = open(ctx, argv);
+    if let Some(deliveries) = redis.module.engine.poll(&redis, parse::poll(arguments)?)? {
+        reply_deliveries(ctx, &deliveries);
+    }
     Ok(())
 }
 

@@ -102,6 +102,10 @@ fn option(keyword: Keyword, texts: &mut Texts) -> raw::RedisModuleCommandArg {
     const STRING: raw::RedisModuleCommandArgType = raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING;
     let (word, optional) = (keyword.word().to_ascii_lowercase(), raw::REDISMODULE_CMD_ARG_OPTIONAL);
     let repeated = optional | raw::REDISMODULE_CMD_ARG_MULTIPLE | raw::REDISMODULE_CMD_ARG_MULTIPLE_TOKEN;
+    let block = |parts: [raw::RedisModuleCommandArg; 2], texts: &mut Texts| raw::RedisModuleCommandArg {
+        subargs: texts.keep_arguments(&parts),
+        ..argument(&word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, optional, texts)
+    };
     let option = match keyword.value() {
         Value::Nothing => {
             argument(&word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, optional, texts)
@@ -111,10 +115,9 @@ fn option(keyword: Keyword, texts: &mut Texts) -> raw::RedisModuleCommandArg {
         Value::EachBytes(name) => argument(name, STRING, repeated, texts),
         Value::Share(part, whole) => {
             let whole = raw::RedisModuleCommandArg { token: texts.keep("OF"), ..argument(whole, INTEGER, 0, texts) };
-            let parts = [argument(part, INTEGER, 0, texts), whole];
-            let block = argument(&word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, optional, texts);
-            raw::RedisModuleCommandArg { subargs: texts.keep_arguments(&parts), ..block }
+            block([argument(part, INTEGER, 0, texts), whole], texts)
         }
+        Value::TwoBytes(first, second) => block([first, second].map(|name| argument(name, STRING, 0, texts)), texts),
     };
     raw::RedisModuleCommandArg { token: texts.keep(keyword.word()), ..option }
 }

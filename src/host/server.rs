@@ -7,7 +7,8 @@ use std::ptr;
 use super::api::{self, Context, Flags, OpenKey, OwnedStr, Str, catch_panic, raw};
 use super::state::{MODULE, Module};
 use lock_core::command::parse::Sender;
-use lock_core::engine::{Engine, Event, GuardFile, Handle, Server, SlotState};
+use lock_core::command::reply;
+use lock_core::engine::{Delivery, Engine, Event, GuardFile, Handle, Server, SlotState};
 use lock_core::lock::{Answer, Connection, Millis, Name, Refusal};
 
 /// The server during one call into the module.
@@ -52,12 +53,20 @@ pub fn report(tell: impl FnOnce(&Engine, &Redis)) {
     catch_panic(|| tell(&MODULE.engine, &Redis::on_its_own()));
 }
 
-/// Says why grants are stopped, if that is the refusal and they still are.
 #[cold]
 pub fn reply_refusal(ctx: Context, refusal: Refusal) {
+    ctx.reply_error(&error_text(refusal));
+}
+
+pub fn reply_deliveries(ctx: Context, deliveries: &[Delivery]) {
+    ctx.reply(&reply::deliveries(deliveries, error_text));
+}
+
+/// Says why grants are stopped, if that is the refusal and they still are.
+fn error_text(refusal: Refusal) -> String {
     match (refusal == Refusal::GrantsStopped).then(|| MODULE.engine.stop(&Redis::on_its_own())).flatten() {
-        Some(stop) => ctx.reply_error(&stop),
-        None => ctx.reply_error(&refusal),
+        Some(stop) => stop.to_string(),
+        None => refusal.to_string(),
     }
 }
 
@@ -91,6 +100,11 @@ impl Server for Redis<'_> {
         self.flags.may_evict()
     }
 
+    #[inline(always)]
+    fn is_out_of_memory(&self, name: Name) -> bool {
+        self.flags.is_over_memory_limit() && self.with_key(name, Context::refuses_for_memory)
+    }
+
     fn writes_are_paused(&self) -> bool {
         api::writes_are_paused()
     }
@@ -118,6 +132,21 @@ impl Server for Redis<'_> {
 
     fn unblock(&self, handle: Handle, answer: Answer) {
         api::unblock(handle, answer);
+    }
+
+    fn block_poll(&self) -> Handle {
+        self.ctx.block(poll_woken, poll_hung_up)
+    }
+
+    fn wake_poll(&self, handle: Handle) {
+        // `poll_woken` asks the engine for the reply, and does not read this answer.
+        api::unblock(handle, Answer::TimedOut);
+    }
+
+    fn random(&self) -> u64 {
+        // Each half of a UUID has a few fixed bits, in different places.
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
     }
 
     fn set_timer(&self, delay_ms: Millis) {
@@ -221,6 +250,22 @@ unsafe extern "C" fn hung_up(ctx: *mut raw::RedisModuleCtx, _: *mut raw::RedisMo
     // SAFETY: the context is this callback's, and carries the blocked client.
     let connection = unsafe { Context::from_raw(ctx) }.connection();
     report(|engine, redis| engine.hung_up(redis, connection));
+}
+
+unsafe extern "C" fn poll_woken(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
+    // SAFETY: the context is this callback's, and carries the blocked client.
+    let ctx = unsafe { Context::from_raw(ctx) };
+    report(|engine, redis| match engine.finish_poll(redis, ctx.connection()) {
+        Ok(deliveries) => reply_deliveries(ctx, &deliveries),
+        Err(refusal) => reply_refusal(ctx, refusal),
+    });
+    api::OK
+}
+
+unsafe extern "C" fn poll_hung_up(ctx: *mut raw::RedisModuleCtx, _: *mut raw::RedisModuleBlockedClient) {
+    // SAFETY: the context is this callback's, and carries the blocked client.
+    let connection = unsafe { Context::from_raw(ctx) }.connection();
+    report(|engine, redis| engine.poll_hung_up(redis, connection));
 }
 
 unsafe extern "C" fn client_changed(

@@ -18,6 +18,8 @@ fn the_documented_rule_allows_locks_and_nothing_else() {
         let reply = c.value(&format!("LOCK.{}", line.replace('?', &format!("lock:1 {token}"))));
         assert!(matches!(reply, Value::Int(_) | Value::Okay), "{line} gave {}", text(&reply));
     }
+    c.fails("LOCK.POLL lock:1 none 0 1", "NOMAILBOX", "");
+    c.fails("LOCK.POLL other none 0 1", "NOPERM", "");
     assert_eq!(info(&mut c, "lock:1").mode, "free");
     for line in ["LOCK.TOP", "SUBSCRIBE other", "PUBLISH __lock__:n a"] {
         c.fails(line, "NOPERM", "");
@@ -34,7 +36,15 @@ fn read_permission_on_a_key_does_not_allow_locking_it() {
     c.ok("ACL SETUSER u on nopass %R~* +@all");
     c.ok("AUTH u x");
     c.expect("LOCK.HELD k a", "0");
-    for line in ["ACQUIRE k a 1", "RELEASE k a", "RENEW k a 1", "CANCEL k a", "DOWNGRADE k a", "CALL k a 1 GET t"] {
+    for line in [
+        "ACQUIRE k a 1",
+        "RELEASE k a",
+        "RENEW k a 1",
+        "CANCEL k a",
+        "DOWNGRADE k a",
+        "CALL k a 1 GET t",
+        "POLL k b 0 1",
+    ] {
         c.fails(&format!("LOCK.{line}"), "NOPERM", "");
     }
 }
@@ -55,6 +65,7 @@ fn commands_are_in_the_categories_that_the_server_allows() {
     for (category, allowed, denied) in [
         ("read", "HELD k a", "RELEASE k a"),
         ("write", "RENEW k a 1", "INFO k"),
+        ("write", "POLL k b 0 1", "INFO k"),
         ("fast", "RELEASE k a", "INFO k"),
         ("blocking", "ACQUIRE k a 1", "RELEASE k a"),
     ] {

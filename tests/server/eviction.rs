@@ -125,6 +125,38 @@ fn at_the_memory_limit_only_acquire_is_refused() {
 }
 
 #[test]
+fn at_the_memory_limit_a_waiter_can_keep_its_place_and_take_its_turn() {
+    let (_server, mut c) = start();
+    let poll = "LOCK.ACQUIRE k b 600000 DEPTH 1 KEEPPLACE 60000";
+    c.int("LOCK.ACQUIRE k a 600000");
+    c.expect(poll, "nil");
+    c.ok("CONFIG SET maxmemory 1");
+    c.expect(poll, "nil");
+    for new in ["k c 600000 KEEPPLACE 60000", "k c 600000", "k a 600000 DEPTH 2", "free a 600000 DEPTH 1"] {
+        c.fails(&format!("LOCK.ACQUIRE {new}"), "OOM", "maxmemory");
+    }
+    c.expect("LOCK.RELEASE k a", "0");
+    assert_eq!(c.int(poll), c.int(poll));
+    c.expect("DBSIZE", "1");
+}
+
+#[test]
+fn a_server_that_is_still_evicting_grants_locks_as_it_runs_a_set() {
+    let (_server, mut c) = with("maxmemory-policy volatile-ttl\nmaxmemory-eviction-tenacity 0");
+    c.pipeline((0..100_000).map(|n| format!("SET cached:{n} x EX 1000")));
+    let limit = c.info_int("used_memory") / 2;
+    let lines = [
+        &format!("CONFIG SET maxmemory {limit}"),
+        "SET other x",
+        "LOCK.ACQUIRE k a 6000000 MAILBOX me 1 DEPTH 1",
+        "INFO memory",
+    ];
+    let replies: Vec<String> = c.pipeline(lines.map(String::from)).iter().map(text).collect();
+    let used: i64 = replies[3].split("used_memory:").nth(1).unwrap().lines().next().unwrap().parse().unwrap();
+    assert!(used > limit && replies[1] == "OK" && !replies[2].starts_with("OOM"), "{used} {:?}", &replies[..3]);
+}
+
+#[test]
 fn evicting_locks_does_not_raise_memory_use() {
     let (_server, mut c) = with("lazyfree-lazy-eviction no");
     c.pipeline((0..20_000).map(|n| format!("LOCK.ACQUIRE lock:{n:015} {n:036} 600000")));

@@ -19,6 +19,8 @@ mod histograms;
 mod input;
 mod keyspace;
 mod load;
+mod mailbox;
+mod mailbox_lapse;
 mod manual;
 mod maps;
 mod minhold;

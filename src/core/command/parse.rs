@@ -4,11 +4,16 @@ use super::number::{MAX_MS, whole_number};
 use super::settings::{Setting, Settings};
 use super::table::{self, Command, Keyword};
 use super::{Error, Quoted};
-use crate::lock::{Acquire, Connection, Depth, Fence, Millis, MinReplicas, Mode, Release, Renew, Terms, Tie, Token};
+use crate::engine::{BoxId, Poll};
+use crate::lock::{
+    Acquire, Address, Connection, Depth, Fence, Millis, MinReplicas, Mode, Refusal, Release, Renew, Terms, Tie, Token,
+};
 
 const MAX_KEEP_PLACE_MS: Millis = 60_000;
 const MAX_DEPTH: i64 = i32::MAX as i64;
 const MAX_NAME_BYTES: usize = 128;
+const MAX_ID_BYTES: usize = 64;
+const MAX_POLL_MS: Millis = 5000;
 const MAX_HOLDING: usize = 64;
 const MAX_INFO_COUNT: i64 = 10_000;
 const MAX_TOP_COUNT: i64 = 1000;
@@ -45,6 +50,10 @@ pub fn acquire<'a>(
         (false, None, Some(permits)) => Mode::weighted(permits as u32),
         (_, _, Some(_)) => return Err(Error::invalid("PERMITS is a mode of its own: leave out SHARED and LIMIT")),
     };
+    let mailbox = options.mailbox(sender)?;
+    if mailbox.is_some() && !options.has(Keyword::Depth) {
+        return Err(Error::invalid("MAILBOX needs DEPTH, so that the call is safe to send again"));
+    }
     let notify = options.has(Keyword::Notify).then_some(options.text);
     if notify.is_some() && !(options.has(Keyword::KeepPlace) && options.depth() == Some(1)) {
         return Err(Error::invalid("NOTIFY needs KEEPPLACE and DEPTH 1"));
@@ -68,6 +77,7 @@ pub fn acquire<'a>(
         keep_place_ms: options.get(Keyword::KeepPlace),
         notify,
         holding: options.holding,
+        mailbox,
     })
 }
 
@@ -82,7 +92,15 @@ pub fn renew<'a>(mut args: impl Arguments<'a>, settings: &Settings, sender: &imp
     let token = token(&mut args)?;
     let ttl_ms = lease_ms("ttl-ms", args.next().unwrap_or_default(), settings)?;
     let options = Options::read(args, &table::RENEW)?;
-    Ok(Renew { token, ttl_ms, fence: options.fence(), tie: options.tie(ttl_ms, sender)?, replicas: options.replicas() })
+    let (mailbox, tie) = (options.mailbox(sender)?, options.tie(ttl_ms, sender)?);
+    Ok(Renew { token, ttl_ms, fence: options.fence(), tie, replicas: options.replicas(), mailbox })
+}
+
+pub fn poll<'a>(mut args: impl Arguments<'a>) -> Result<Poll, Error> {
+    let mailbox = BoxId::parse(args.next().unwrap_or_default());
+    let after = number("after", args.next().unwrap_or_default(), (COUNT, 0, Fence::MAX))? as u64;
+    let wait_ms = number("ms", args.next().unwrap_or_default(), (SPAN, 1, MAX_POLL_MS))?;
+    Ok(Poll { mailbox: mailbox.ok_or(Refusal::NoMailbox)?, after, wait_ms })
 }
 
 pub fn downgrade<'a>(mut args: impl Arguments<'a>) -> Result<(&'a [u8], Option<Fence>), Error> {
@@ -146,8 +164,9 @@ struct Options<'a> {
     given: u16,
     values: [i64; Keyword::COUNT],
     permit_limit: u32,
-    /// That of NOTIFY, or of MINHOLD, whose range depends on the settings. No command takes both.
+    /// That of NOTIFY, of MAILBOX, or of MINHOLD, whose range depends on the settings. No call may have two of them.
     text: &'a [u8],
+    call_id: &'a [u8],
     holding: Vec<&'a [u8]>,
 }
 
@@ -171,6 +190,10 @@ impl<'a> Options<'a> {
             match keyword {
                 Keyword::MinHold => options.text = value(SPAN)?,
                 Keyword::Notify => options.text = bytes(word, value("a name")?, MAX_NAME_BYTES)?,
+                Keyword::Mailbox => {
+                    options.text = bytes("MAILBOX's name", value("a name and an id")?, MAX_NAME_BYTES)?;
+                    options.call_id = bytes("MAILBOX's id", value("a name and an id")?, MAX_ID_BYTES)?;
+                }
                 Keyword::Holding if options.holding.len() == MAX_HOLDING => {
                     return Err(Error::invalid(format_args!("HOLDING may be given at most {MAX_HOLDING} times")));
                 }
@@ -200,6 +223,19 @@ impl<'a> Options<'a> {
 
     fn replicas(&self) -> MinReplicas {
         self.get(Keyword::Replicas).map(|replicas| replicas as u16)
+    }
+
+    #[inline(always)]
+    fn mailbox(&self, sender: &impl Sender) -> Result<Option<Address<'a>>, Error> {
+        if !self.has(Keyword::Mailbox) {
+            return Ok(None);
+        }
+        let conflicts = [Keyword::Notify, Keyword::AutoRenew, Keyword::AutoRelease];
+        if let Some(other) = conflicts.into_iter().find(|keyword| self.has(*keyword)) {
+            return Err(Error::invalid(format_args!("MAILBOX cannot be combined with {}", other.word())));
+        }
+        sender.blockable().ok_or_else(|| Error::invalid("MAILBOX cannot be used in MULTI, a script or a function"))?;
+        Ok(Some(Address { name: self.text, id: self.call_id }))
     }
 
     fn tie(&self, ttl_ms: Millis, sender: &impl Sender) -> Result<Option<Tie>, Error> {
@@ -243,6 +279,7 @@ fn range_of(keyword: Keyword, command: &Command) -> Option<Range> {
         | Keyword::AutoRelease
         | Keyword::Shared
         | Keyword::Notify
+        | Keyword::Mailbox
         | Keyword::Holding
         | Keyword::MinHold => None,
     }

@@ -1,7 +1,7 @@
 //! Replies that are more than a number.
 
-use crate::engine::{Queued, View};
-use crate::lock::{Hold, Mode, Obstacle, Place, Refusal};
+use crate::engine::{Delivery, Queued, View};
+use crate::lock::{Answer, Hold, Mode, Obstacle, Place, Refusal};
 
 /// Without COUNT, of LOCK.INFO's places and of LOCK.TOP's locks.
 pub const DEFAULT_COUNT: usize = 10;
@@ -10,6 +10,8 @@ pub const DEFAULT_COUNT: usize = 10;
 pub enum Reply<'a> {
     Integer(i64),
     Bytes(&'a [u8]),
+    Text(String),
+    Nil,
     Array(Vec<Reply<'a>>),
     /// Ordered; a flat array in RESP2.
     Map(Vec<(&'static str, Reply<'a>)>),
@@ -66,6 +68,21 @@ pub fn top<'a>(locks: &[Queued<'a>]) -> Reply<'a> {
         ])
     };
     Reply::Array(locks.iter().map(lock).collect())
+}
+
+/// LOCK.POLL. `error_text` is what a call without MAILBOX would be told.
+pub fn deliveries<'a>(deliveries: &'a [Delivery], error_text: impl Fn(Refusal) -> String) -> Reply<'a> {
+    let delivery = |delivery: &'a Delivery| {
+        let reply = match delivery.answer {
+            Answer::Granted(fence) => Reply::Integer(fence.0),
+            Answer::Renewed(left_ms) => Reply::Integer(left_ms),
+            Answer::TimedOut | Answer::Cancelled => Reply::Nil,
+            Answer::Refused(refusal) => Reply::Text(error_text(refusal)),
+        };
+        let (number, id) = (Reply::Integer(delivery.number as i64), Reply::Bytes(delivery.id.bytes()));
+        Reply::Array(vec![number, id, reply, Reply::Integer(delivery.lease_ms)])
+    };
+    Reply::Array(deliveries.iter().map(delivery).collect())
 }
 
 fn mode_name(mode: Mode) -> &'static str {

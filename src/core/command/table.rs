@@ -13,6 +13,7 @@ pub enum Verb {
     Call,
     Apply,
     Top,
+    Poll,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,7 @@ pub enum Keyword {
     Permits,
     MinHold,
     Replicas,
+    Mailbox,
     Count,
 }
 
@@ -59,6 +61,7 @@ pub enum Value {
     EachBytes(&'static str),
     /// Two integers, with `OF` between them.
     Share(&'static str, &'static str),
+    TwoBytes(&'static str, &'static str),
 }
 
 impl Keyword {
@@ -80,6 +83,7 @@ impl Keyword {
             Self::Permits => "PERMITS",
             Self::MinHold => "MINHOLD",
             Self::Replicas => "REPLICAS",
+            Self::Mailbox => "MAILBOX",
             Self::Count => "COUNT",
         }
     }
@@ -96,6 +100,7 @@ impl Keyword {
             Self::Replicas => Value::Integer("replicas"),
             Self::Count => Value::Integer("count"),
             Self::Notify => Value::Bytes("name"),
+            Self::Mailbox => Value::TwoBytes("name", "id"),
             Self::Holding => Value::EachBytes("held-token"),
             Self::Permits => Value::Share("weight", "total"),
             Self::AutoRenew | Self::AutoRelease | Self::Shared => Value::Nothing,
@@ -150,8 +155,8 @@ pub const ACQUIRE: Command = Command {
     summary: "Takes or re-enters a lock, waiting in turn if asked to. Replies with the hold's fence, or nil.",
     complexity: ONE_STEP,
     since: "0.1.0",
-    // The only command with deny-oom: at the memory limit, holders must still be able to renew and release.
-    flags: "write deny-oom fast blocking",
+    // Not deny-oom: the engine applies the memory limit itself, so that a waiter can keep its place.
+    flags: "write fast blocking",
     acl_categories: "write fast blocking",
     positionals: &[WRITTEN_KEY, TOKEN, TTL],
     keywords: &[
@@ -167,6 +172,7 @@ pub const ACQUIRE: Command = Command {
         Keyword::Holding,
         Keyword::Permits,
         Keyword::Replicas,
+        Keyword::Mailbox,
     ],
 };
 
@@ -187,8 +193,21 @@ pub const RENEW: Command = Command {
     name: "lock.renew",
     summary: "Extends a live hold's lease. Replies with the milliseconds left.",
     positionals: &[WRITTEN_KEY, TOKEN, TTL],
-    keywords: &[Keyword::Fence, Keyword::AutoRenew, Keyword::AutoRelease, Keyword::Replicas],
+    keywords: &[Keyword::Fence, Keyword::AutoRenew, Keyword::AutoRelease, Keyword::Replicas, Keyword::Mailbox],
     ..RELEASE
+};
+
+const POLL: Command = Command {
+    verb: Verb::Poll,
+    name: "lock.poll",
+    summary: "Waits for the answers to calls that were sent with MAILBOX. Replies with a list of them.",
+    complexity: "O(N) for the N answers dropped and listed",
+    since: "0.3.0",
+    // Not `write`, which a write pause would hold up, and not `readonly`, which clients may send to a replica.
+    flags: "fast blocking",
+    acl_categories: "write fast blocking",
+    positionals: &[WRITTEN_KEY, Positional::Bytes("box"), Positional::Integer("after"), Positional::Integer("ms")],
+    keywords: &[],
 };
 
 const CANCEL: Command = Command {
@@ -287,5 +306,5 @@ const APPLY: Command = Command {
     keywords: &[],
 };
 
-pub const COMMANDS: [Command; 11] =
-    [ACQUIRE, RELEASE, RENEW, CANCEL, HELD, INFO, TOP, NEW_TOKEN, DOWNGRADE, CALL, APPLY];
+pub const COMMANDS: [Command; 12] =
+    [ACQUIRE, RELEASE, RENEW, POLL, CANCEL, HELD, INFO, TOP, NEW_TOKEN, DOWNGRADE, CALL, APPLY];

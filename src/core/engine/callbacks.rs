@@ -5,7 +5,7 @@ use super::registry::Registry;
 use super::restart::FoundFile;
 use super::server::Server;
 use super::state::Engine;
-use crate::lock::{Connection, Holds, Name};
+use crate::lock::{Connection, Hold, Holds, Name};
 
 impl Engine {
     /// Comes once, before the server loads its data, with the restart guard's file if there is one.
@@ -27,9 +27,7 @@ impl Engine {
         if !server.is_primary() || server.is_loading() {
             return;
         }
-        if self.confirmation.unlinked(holds) {
-            self.timer.tick_soon(server);
-        }
+        self.note_ends(server, |watchlist| watchlist.unlinked(holds));
         // Redis 8 sweeps a key during the millisecond of its expiry, where its lookups and older servers wait for the next.
         let has_expired = holds.last_deadline() <= Some(server.now());
         if has_expired {
@@ -59,7 +57,7 @@ impl Engine {
 
     /// A value has been read from an RDB or a RESTORE.
     pub fn loaded(&self, server: &impl Server, name: Option<Name>, holds: &Holds) {
-        holds.iter().for_each(|hold| self.fences.raise(hold.fence));
+        holds.iter().for_each(|hold| self.note_arrival(hold));
         let Some(name) = name else { return };
         if server.is_loading() {
             return holds.iter().for_each(|hold| self.guard.received(server, name, hold));
@@ -73,7 +71,7 @@ impl Engine {
 
     /// The server has ended the connection's blocked call, usually because it closed.
     pub fn hung_up(&self, server: &impl Server, connection: Connection) {
-        self.confirmation.hung_up(server, connection);
+        self.hang_up_unconfirmed_call(server, connection);
         self.post(server, Notice::HungUp(connection));
     }
 
@@ -86,14 +84,14 @@ impl Engine {
     /// FLUSHDB, or FLUSHALL for `None`.
     pub fn flushed(&self, server: &impl Server, db: Option<i32>) {
         self.guard.flushed(server, db);
-        self.confirmation.emptied(db);
+        self.note_ends(server, |watchlist| watchlist.emptied(db));
         self.post(server, Notice::Flushed(db));
     }
 
     pub fn swapped(&self, server: &impl Server, dbs: [i32; 2]) {
         if dbs[0] != dbs[1] {
             self.guard.swapped(server, dbs);
-            dbs.into_iter().for_each(|db| self.confirmation.emptied(Some(db)));
+            dbs.into_iter().for_each(|db| self.note_ends(server, |watchlist| watchlist.emptied(Some(db))));
         }
         self.post(server, Notice::Swapped(dbs));
     }
@@ -150,7 +148,9 @@ impl Engine {
     }
 
     pub fn demoted(&self, server: &impl Server) {
-        self.confirmation.demoted(server);
+        self.mailboxes.borrow_mut().clear(server);
+        self.refuse_unconfirmed_calls(server);
+        self.watchlist.take();
         self.post(server, Notice::Demoted);
     }
 
@@ -173,6 +173,12 @@ impl Engine {
             self.timer.tick_soon(server);
         }
         self.plan(server, &state.registry, now_us, false);
+    }
+
+    /// A hold has come from elsewhere. If it was here before, another node may have reported it meanwhile.
+    pub(super) fn note_arrival(&self, hold: &Hold) {
+        self.fences.raise(hold.fence);
+        self.watchlist.borrow_mut().note_success(hold.fence);
     }
 
     pub(super) fn post(&self, server: &impl Server, notice: Notice) {

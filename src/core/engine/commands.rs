@@ -1,13 +1,14 @@
 //! Clients' commands. The server has routed each here and has not postponed it, so its key may be written.
 
-use super::blocked::Waiting;
+use super::blocked::{Blocked, Waiting};
 use super::commit::Cause;
 use super::deadlock::Failure;
+use super::mailbox::BoxId;
 use super::server::{Server, SlotState};
 use super::state::Engine;
 use crate::lock::{
-    Acquire, Acquired, Answer, Depth, Fence, Millis, Mode, Name, NotHeld, Refusal, Release, Renew, Tie, Token,
-    live_hold,
+    Acquire, Acquired, Answer, Connection, Depth, Fence, Lock, Millis, Mode, Name, NotHeld, Refusal, Release, Renew,
+    Tie, Token, live_hold,
 };
 
 /// The reply to an ACQUIRE or a RENEW.
@@ -18,10 +19,30 @@ pub enum Outcome {
     Nil,
     /// It comes through `Server::unblock`.
     Later,
+    /// It comes through a poll of this box.
+    InMailbox(BoxId),
 }
 
 impl Engine {
     pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Outcome, Failure> {
+        let Some(address) = request.mailbox else { return self.run_acquire(server, name, request, None) };
+        self.run_for_mailbox(server, (address, ("acquire", name, request.token)), |connection| {
+            let block = request.block.map(|(_, block_ms)| (connection, block_ms));
+            self.run_acquire(server, name, &Acquire { block, ..request.clone() }, Some(connection))
+        })
+    }
+
+    #[inline(always)]
+    fn run_acquire(
+        &self,
+        server: &impl Server,
+        name: Name,
+        request: &Acquire,
+        mailbox_call: Option<Connection>,
+    ) -> Result<Outcome, Failure> {
+        if server.is_out_of_memory(name) {
+            self.require_repeat(server, name, request)?;
+        }
         if self.confirmation.is_needed(request.terms.replicas) && server.waiting_connection().is_none() {
             server.require_primary()?;
             return Err(Refusal::CannotWait.into());
@@ -36,7 +57,7 @@ impl Engine {
         Ok(match acquired {
             Acquired::Granted(fence) => {
                 let block_ms = request.block.map(|(_, block_ms)| block_ms);
-                self.report_to_caller(server, name, Answer::Granted(fence), block_ms)?
+                self.report_to_caller(server, name, Answer::Granted(fence), (block_ms, mailbox_call))?
             }
             Acquired::Busy => {
                 self.stats.refused.add(1);
@@ -44,7 +65,7 @@ impl Engine {
             }
             Acquired::Blocked(connection, ticket) => {
                 let (lock, token) = (id.unwrap_or_else(|| name.into()), Token::new(request.token));
-                self.state()?.blocked.block(server, connection, Waiting { lock, token, ticket });
+                self.state()?.queued.add(Blocked::new(server, connection), Waiting { lock, token, ticket });
                 Outcome::Later
             }
         })
@@ -58,6 +79,21 @@ impl Engine {
     }
 
     pub fn renew(&self, server: &impl Server, name: Name, request: &Renew) -> Result<Outcome, Refusal> {
+        let Some(address) = request.mailbox else { return self.run_renew(server, name, request, None) };
+        let call = ("renew", name, request.token);
+        self.run_for_mailbox(server, (address, call), |connection| {
+            self.run_renew(server, name, request, Some(connection))
+        })
+    }
+
+    #[inline(always)]
+    fn run_renew(
+        &self,
+        server: &impl Server,
+        name: Name,
+        request: &Renew,
+        mailbox_call: Option<Connection>,
+    ) -> Result<Outcome, Refusal> {
         require_timer_for(server, name, request.tie)?;
         self.refuse_to_stall(server, request.ttl_ms)?;
         let is_stopped =
@@ -68,7 +104,7 @@ impl Engine {
             }
             false => lock.renew(request),
         })?;
-        self.report_to_caller(server, name, Answer::Renewed(left_ms), None)
+        self.report_to_caller(server, name, Answer::Renewed(left_ms), (None, mailbox_call))
     }
 
     pub fn cancel(&self, server: &impl Server, name: Name, token: &[u8]) -> Result<bool, Refusal> {
@@ -105,6 +141,13 @@ impl Engine {
             },
         );
         verdict.inspect_err(|refusal| self.stats.count_refusal(*refusal))
+    }
+
+    /// At the memory limit nothing new is taken, but no waiter loses its place for asking again.
+    #[cold]
+    fn require_repeat(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<(), Refusal> {
+        let is_repeat = |lock: &mut Lock| lock.is_repeat(request).then_some(()).ok_or(Refusal::OutOfMemory);
+        self.change(server, (name, Cause::Command(request.token)), is_repeat).map(drop)
     }
 
     /// A call that cannot be blocked waits for the disk by stopping the whole server, so it must not wait for a slow one.

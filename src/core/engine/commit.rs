@@ -13,7 +13,7 @@ use crate::lock::{
 const RECHECK_MS: Millis = 1000;
 /// Nothing reports that a string key has gone.
 const STRING_POLL_MS: Millis = 5;
-/// Only memory limits the number of queues with no blocked call, so all of them together are polled at this rate.
+/// Only memory limits the number of queues that block no connection, so all of them together are polled at this rate.
 const IDLE_RECHECKS_PER_MS: usize = 4;
 /// Waking the server costs more than polling one queue, so infrequent polls are batched, this far apart.
 const IDLE_BATCH_MS: Millis = 50;
@@ -117,7 +117,7 @@ impl Engine {
         conditions: &Conditions,
         wake_at: Option<Millis>,
     ) {
-        let State { registry, blocked, effects, watches_connections, .. } = state;
+        let State { registry, queued, effects, watches_connections, .. } = state;
         if !effects.ties.is_empty() && !*watches_connections {
             *watches_connections = true;
             server.watch_connections(true);
@@ -125,7 +125,9 @@ impl Engine {
         self.stats.count_effects(effects, conditions.now);
         // `report_to_waiters` has seen to the grants.
         for (connection, answer) in effects.answers.iter().filter(|(_, answer)| !matches!(answer, Answer::Granted(_))) {
-            blocked.answer(server, *connection, *answer);
+            if let Some((call, _)) = queued.take(*connection) {
+                self.answer(server, call, *answer);
+            }
         }
         if !effects.messages.is_empty() {
             self.publish(server, &effects.messages);
@@ -216,7 +218,7 @@ fn next_wake(lock: &Lock, key_expiry: Option<Millis>, entry_count: usize) -> Opt
     let Conditions { now, obstacle, .. } = *lock.conditions;
     let polls = obstacle == Some(Obstacle::StringLock) && lock.queue.head().is_some_and(Place::takes_its_turn);
     let recheck_ms = if polls { STRING_POLL_MS } else { RECHECK_MS };
-    let idle_ms = if lock.queue.has_blocked_call() { 0 } else { (entry_count / IDLE_RECHECKS_PER_MS) as Millis };
+    let idle_ms = if lock.queue.blocks_a_connection() { 0 } else { (entry_count / IDLE_RECHECKS_PER_MS) as Millis };
     let recheck_at = match idle_ms > recheck_ms.max(IDLE_BATCH_MS) {
         true => (now + idle_ms) / IDLE_BATCH_MS * IDLE_BATCH_MS,
         false => now + recheck_ms.max(idle_ms),

@@ -10,12 +10,14 @@ mod evicted;
 mod id;
 mod inbox;
 mod lazy_free;
+mod mailbox;
 #[cfg(feature = "peek")]
 mod peek;
 mod registry;
 mod replay;
 mod restart;
 mod server;
+mod shrink;
 mod state;
 mod stats;
 mod status;
@@ -25,9 +27,11 @@ mod tick;
 mod ties;
 mod timer;
 mod view;
+mod watchlist;
 
 pub use commands::Outcome;
 pub use deadlock::{Deadlock, Failure};
+pub use mailbox::{BoxId, Delivery, Poll};
 pub use restart::{FoundFile, file as guard_file};
 pub use server::{
     ClusterView, Content, Event, GuardFile, Handle, Key, Link, Links, Offset, Replication, Server, SlotState, Voter,

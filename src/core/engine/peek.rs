@@ -13,6 +13,7 @@ impl Engine {
     pub fn keeps_nothing(&self) -> bool {
         let registry = &self.state.borrow().registry;
         let counts = [registry.entries.place_count(), registry.ties.count(), usize::from(!registry.lists.is_empty())];
-        self.inbox.is_empty() && registry.is_empty() && counts == [0; 3]
+        let has_no_replies = self.mailboxes.borrow().is_empty() && self.watchlist.borrow().is_empty();
+        has_no_replies && self.inbox.is_empty() && registry.is_empty() && counts == [0; 3]
     }
 }

@@ -29,7 +29,7 @@ impl Engine {
         for record in records {
             match &record {
                 Record::Put(hold) => {
-                    self.fences.raise(hold.fence);
+                    self.note_arrival(hold);
                     self.guard.received(server, name, hold);
                 }
                 Record::Drop(token) => self.guard.ended(server, name, token),

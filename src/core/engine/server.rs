@@ -28,6 +28,9 @@ pub trait Server: Replication + GuardFile {
     fn is_cluster(&self) -> bool;
     fn may_evict(&self) -> bool;
 
+    /// Whether the running command, on this key, would be refused for the memory limit if it were a SET.
+    fn is_out_of_memory(&self, name: Name) -> bool;
+
     /// CLIENT PAUSE, a failover, or the last moments of a slot migration or a shutdown. Replicating then aborts the server.
     fn writes_are_paused(&self) -> bool;
 
@@ -44,6 +47,13 @@ pub trait Server: Replication + GuardFile {
     fn block(&self) -> Handle;
     /// Each handle gets exactly one answer, even after its connection has closed.
     fn unblock(&self, handle: Handle, answer: Answer);
+
+    /// As `block`, for LOCK.POLL. If the server ends the wait itself, it calls `Engine::poll_hung_up`.
+    fn block_poll(&self) -> Handle;
+    /// Each such handle is woken exactly once. `Engine::finish_poll` follows in the same turn of the event loop, unless
+    /// the poll has hung up.
+    fn wake_poll(&self, handle: Handle);
+    fn random(&self) -> u64;
 
     /// Replaces the one timer. `Engine::tick` is called once both clocks have moved on this far.
     fn set_timer(&self, delay_ms: Millis);

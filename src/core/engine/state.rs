@@ -4,16 +4,18 @@ use std::cell::{Cell, RefCell, RefMut};
 
 use hashbrown::HashSet;
 
-use super::blocked::BlockedCalls;
+use super::blocked::QueuedCalls;
 use super::confirm::Confirmation;
 use super::inbox::{Inbox, Notice};
+use super::mailbox::Mailboxes;
 use super::registry::Registry;
 use super::restart::RestartGuard;
 use super::server::{Content, Server};
 use super::stats::Stats;
 use super::timer::Timer;
+use super::watchlist::Watchlist;
 use crate::lock::{
-    Answer, Conditions, Depth, Effects, Fence, Fences, Millis, Obstacle, RecentReleases, Refusal, earliest,
+    Answer, Conditions, Connection, Depth, Effects, Fence, Fences, Millis, Obstacle, RecentReleases, Refusal, earliest,
 };
 
 /// Nothing reports the end of a write pause.
@@ -39,6 +41,9 @@ pub struct Engine {
     pub(super) stats: Stats,
     pub(super) confirmation: Confirmation,
     pub(super) guard: RestartGuard,
+    /// Neither is borrowed while a key is opened, so the callbacks that opening can cause may use them.
+    pub(super) watchlist: RefCell<Watchlist>,
+    pub(super) mailboxes: RefCell<Mailboxes>,
     /// Whether the next grant has to check that locks are protected, and say so if they are not.
     pub(super) must_check_protection: Cell<bool>,
     pub(super) has_warned_unprotected: Cell<bool>,
@@ -50,7 +55,7 @@ pub struct Engine {
 #[derive(Default)]
 pub(super) struct State {
     pub registry: Registry,
-    pub blocked: BlockedCalls,
+    pub queued: QueuedCalls,
     pub releases: RecentReleases,
     pub watches_connections: bool,
     /// The forgotten leases that have come back, until all have.
@@ -74,6 +79,8 @@ impl Engine {
             stats: Stats::default(),
             confirmation: Confirmation::default(),
             guard: RestartGuard::default(),
+            watchlist: RefCell::default(),
+            mailboxes: RefCell::default(),
             must_check_protection: Cell::new(true),
             has_warned_unprotected: Cell::new(false),
             limits: Cell::new(limits),
@@ -117,21 +124,22 @@ impl Engine {
         let now = now_us / 1000;
         let write_at = self.next_write_at(server, registry, now);
         let write_at = write_at.map(|at| if is_paused { at.max(now + PAUSE_POLL_MS) } else { at });
-        if let Some(at) = earliest(self.next_wake_at(registry, now), write_at) {
+        if let Some(at) = earliest(self.next_wake_at(server, registry, now), write_at) {
             self.timer.tick_by(server, at, now_us);
         }
     }
 
     /// When a tick next has work that it can do while writes are paused.
-    pub(super) fn next_wake_at(&self, registry: &Registry, now: Millis) -> Option<Millis> {
+    pub(super) fn next_wake_at(&self, server: &impl Server, registry: &Registry, now: Millis) -> Option<Millis> {
         let guard_at = self.guard.has_deferred_work().then_some(now);
-        earliest(earliest(registry.next_wake_at(now), guard_at), self.confirmation.next_answer_at())
+        let answer_at = earliest(self.confirmation.next_answer_at(), self.next_mailbox_tick_at(server, now));
+        earliest(earliest(registry.next_wake_at(now), guard_at), answer_at)
     }
 
     /// When a tick next has work that writes.
     pub(super) fn next_write_at(&self, server: &impl Server, registry: &Registry, now: Millis) -> Option<Millis> {
         let restore_at = self.guard.next_restore_at(now).filter(|_| server.is_primary());
-        let undo_at = self.confirmation.has_undo().then_some(now);
+        let undo_at = self.watchlist.borrow().next_undo().map(|_| now);
         earliest(earliest(registry.next_write_at(now), restore_at), undo_at)
     }
 
@@ -142,26 +150,40 @@ impl Engine {
         }
     }
 
+    /// Takes the call out of its queue, unless it has been answered.
+    pub(super) fn hang_up_queued_call(
+        &self,
+        server: &impl Server,
+        state: &mut State,
+        connection: Connection,
+        now: Millis,
+    ) {
+        if let Some((call, waiting)) = state.queued.take(connection) {
+            self.answer(server, call, Answer::Cancelled);
+            state.registry.hang_up(&waiting, now);
+        }
+    }
+
     #[cold]
-    fn deliver_all(&self, server: &impl Server, State { registry, blocked, .. }: &mut State) {
+    fn deliver_all(&self, server: &impl Server, state: &mut State) {
         let now = server.now();
         for notice in self.inbox.take() {
+            let registry = &mut state.registry;
             match notice {
                 Notice::Unlinked(id, _) => registry.vacate(&id, now),
                 Notice::Evicted(id, holds) => registry.evicted.keep(id.name(), holds, now),
                 Notice::Restored(id) => registry.entries.wake(&id, now),
-                Notice::HungUp(connection) => {
-                    if let Some(waiting) = blocked.answer(server, connection, Answer::Cancelled) {
-                        registry.hang_up(&waiting, now);
-                    }
-                }
+                Notice::HungUp(connection) => self.hang_up_queued_call(server, state, connection, now),
                 Notice::Closed(connection) => registry.ties.close(connection),
                 Notice::Flushed(db) => registry.flush(db),
                 Notice::Swapped(dbs) => registry.swap(dbs),
                 Notice::Reconsider => registry.reconsider(now),
                 Notice::Demoted => {
                     registry.clear();
-                    blocked.answer_all(server, Answer::Refused(Refusal::NotPrimary));
+                    state
+                        .queued
+                        .take_all()
+                        .for_each(|call| self.answer(server, call, Answer::Refused(Refusal::NotPrimary)));
                 }
             }
         }

@@ -25,6 +25,7 @@ impl Engine {
         field("waiters", registry.entries.place_count() as u64);
         field("ties", registry.ties.count() as u64);
         field("tracked_keys", (registry.entries.len() + registry.evicted.len()) as u64);
+        field("mailboxes", self.mailboxes.try_borrow().map_or(0, |mailboxes| mailboxes.len() as u64));
         self.stats.report(&mut field);
         self.confirmation.report(server, &mut field);
         self.guard.report(&mut field);

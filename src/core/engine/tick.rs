@@ -83,25 +83,28 @@ impl Engine {
             self.renew_tie(server, state, &row, gate.slot_of(server, row.lock.name()), now);
         }
         self.answer_due_calls(server, now);
+        self.tend_mailboxes(server, state, now);
         self.guard.do_deferred_work(server, now);
         if !gate.is_shut && server.is_primary() {
             self.undo_one_call(server, state, gate);
             self.restore_one_hold(server, state, gate, now);
         }
         let write_at = self.next_write_at(server, &state.registry, now).filter(|_| !gate.is_shut);
-        earliest(self.next_wake_at(&state.registry, now), write_at).is_some_and(|at| at <= now)
+        earliest(self.next_wake_at(server, &state.registry, now), write_at).is_some_and(|at| at <= now)
     }
 
-    /// Takes off what a call added before it got TRYAGAIN. Where the slot is not served here, the hold is left to expire.
+    /// Takes off what a call added before it got TRYAGAIN or its box lapsed. Where the slot is not served here, the
+    /// hold is left to expire.
     fn undo_one_call(&self, server: &impl Server, state: &mut State, gate: &mut Gate) {
-        let Some(lock) = self.confirmation.next_undo() else { return };
+        let Some(lock) = self.watchlist.borrow().next_undo().cloned() else { return };
         let slot = gate.slot_of(server, lock.name());
-        if slot != SlotState::WritesRefused
-            && let Some(undo) = self.confirmation.take_undo()
-            && slot == SlotState::Served
-        {
-            let subject = (undo.lock.name(), Cause::Timer);
-            self.step(server, state, subject, |lock| lock.undo(undo.token.bytes(), undo.fence, undo.levels));
+        if slot == SlotState::WritesRefused {
+            return;
+        }
+        let undo = self.watchlist.borrow_mut().take_undo();
+        if let Some((watch, levels)) = undo.filter(|_| slot == SlotState::Served) {
+            let subject = (watch.lock.name(), Cause::Timer);
+            self.step(server, state, subject, |lock| lock.undo(watch.token.bytes(), watch.fence, levels));
         }
     }
 
@@ -135,7 +138,8 @@ impl Engine {
         if slot != SlotState::Served {
             return self.give_up_slot(server, state, &row.lock, slot);
         }
-        let renew = Renew { token: token.bytes(), ttl_ms, fence: Some(row.fence), tie: None, replicas: None };
+        let renew =
+            Renew { token: token.bytes(), ttl_ms, fence: Some(row.fence), tie: None, replicas: None, mailbox: None };
         if self.step(server, state, (row.lock.name(), Cause::Timer), |lock| lock.renew(&renew)).0.is_err() {
             state.registry.untie(row, now);
         }

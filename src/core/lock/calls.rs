@@ -12,6 +12,13 @@ pub(super) struct Call {
     pub keep_place_ms: Option<Millis>,
 }
 
+impl Call {
+    /// How many real connections it blocks.
+    pub fn connections(&self) -> usize {
+        usize::from(!self.connection.is_mailbox_call())
+    }
+}
+
 /// The calls blocked on one place, in order of arrival. More than one is rare, so only the rest allocate.
 #[derive(Debug, Default)]
 pub(super) struct Calls {

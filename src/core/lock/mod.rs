@@ -23,7 +23,9 @@ pub use hold::{Depth, Hold, Mode, Occupancy};
 pub use holds::Holds;
 pub use queue::{Place, Places, Queue, Tag};
 pub use releases::RecentReleases;
-pub use request::{Acquire, Acquired, Connection, MinReplicas, NotHeld, Refusal, Release, Renew, Terms, Ticket, Tie};
+pub use request::{
+    Acquire, Acquired, Address, Connection, MinReplicas, NotHeld, Refusal, Release, Renew, Terms, Ticket, Tie,
+};
 pub use rules::{Conditions, Lock, Obstacle, SLICE, live_hold, refuse_queue, sweep_queue};
 pub use token::Token;
 

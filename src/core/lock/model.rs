@@ -373,6 +373,7 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
                 keep_place_ms: keep_ms,
                 notify: notify.then_some(b"name"),
                 holding: Vec::new(),
+                mailbox: None,
             };
             let (would_wait, acquired) = real.step(model, |lock| (lock.would_wait(&request), lock.acquire(&request)));
             let waits = matches!((acquired, keep_ms), (Ok(Acquired::Blocked(..)), _) | (Ok(Acquired::Busy), Some(_)));
@@ -402,7 +403,8 @@ fn run(op: Op, id: u64, real: &mut Real, model: &mut Model) {
                     ttl_ms,
                     fence: None,
                     tie: None,
-                    replicas: None
+                    replicas: None,
+                    mailbox: None
                 })),
                 model.renew(token, ttl_ms)
             );

@@ -66,7 +66,7 @@ pub struct Queue {
     alarms: Alarms,
     head: Option<ItemId>,
     tail: Option<ItemId>,
-    blocked_calls: usize,
+    blocked_connections: usize,
     last_number: u64,
     tagged_places: u32,
     /// The tags of places that have ended, for the engine to take.
@@ -98,8 +98,9 @@ impl Queue {
         self.places.len()
     }
 
-    pub fn has_blocked_call(&self) -> bool {
-        self.blocked_calls > 0
+    /// Calls with MAILBOX do not count.
+    pub fn blocks_a_connection(&self) -> bool {
+        self.blocked_connections > 0
     }
 
     pub fn head(&self) -> Option<&Place> {
@@ -179,7 +180,7 @@ impl Queue {
     }
 
     pub(super) fn block(&mut self, id: ItemId, call: Call) {
-        self.blocked_calls += 1;
+        self.blocked_connections += call.connections();
         self.places[id].calls.push(call);
         self.review(id);
     }
@@ -222,7 +223,7 @@ impl Queue {
 
     fn end_call(&mut self, id: ItemId, ticket: Ticket, keep_from: Option<Millis>) -> Option<Call> {
         let call = self.places[id].calls.remove(ticket)?;
-        self.blocked_calls -= 1;
+        self.blocked_connections -= call.connections();
         match keep_from.zip(call.keep_place_ms) {
             Some((from, keep_ms)) => self.keep(id, from + keep_ms),
             None => self.review(id),
@@ -246,7 +247,7 @@ impl Queue {
             self.tagged_places -= 1;
             self.ended_tags.push(tag);
         }
-        self.blocked_calls -= calls.len();
+        self.blocked_connections -= calls.iter().map(Call::connections).sum::<usize>();
         *ahead.map_or(&mut self.head, |ahead| &mut self.places[ahead].behind) = behind;
         *behind.map_or(&mut self.tail, |behind| &mut self.places[behind].ahead) = ahead;
         self.alarms.set(id, None);

@@ -2,9 +2,29 @@
 
 use super::{Depth, Fence, Millis, Mode};
 
-/// A client's connection, by the server's id for it.
+/// A client's connection, by the server's id for it. A call with MAILBOX waits as if it had a connection of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Connection(pub u64);
+
+impl Connection {
+    /// The server counts its ids up from 1.
+    const MAILBOX_CALL: u64 = 1 << 63;
+
+    pub fn of_mailbox_call(number: u64) -> Self {
+        Self(Self::MAILBOX_CALL | number)
+    }
+
+    pub fn is_mailbox_call(self) -> bool {
+        self.0 & Self::MAILBOX_CALL != 0
+    }
+}
+
+/// `MAILBOX name id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address<'a> {
+    pub name: &'a [u8],
+    pub id: &'a [u8],
+}
 
 /// Tells one blocked call from the others on its place. Later calls have higher tickets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +65,7 @@ pub struct Acquire<'a> {
     pub notify: Option<&'a [u8]>,
     /// Sorted, and each once.
     pub holding: Vec<&'a [u8]>,
+    pub mailbox: Option<Address<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +83,7 @@ pub struct Renew<'a> {
     pub fence: Option<Fence>,
     pub tie: Option<Tie>,
     pub replicas: MinReplicas,
+    pub mailbox: Option<Address<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +102,17 @@ pub enum Refusal {
     TooDeep,
     #[error("LOCKLIMIT the lock has as many waiters as lock.max-waiters allows")]
     QueueFull,
+    #[error("LOCKLIMIT the mailbox has 1000000 calls and answers, which is the most that it takes")]
+    MailboxFull,
+    #[error("NOMAILBOX this server does not have that mailbox: send the calls that waited in it again")]
+    NoMailbox,
+    #[error("ERR the mailbox has another command, key or token under this id: give each call an id of its own")]
+    IdInUse,
+    #[error("ERR after is above the number of this mailbox's last answer: each mailbox counts from 1")]
+    NoSuchAnswer,
+    /// The server's own words, which clients know.
+    #[error("OOM command not allowed when used memory > 'maxmemory'.")]
+    OutOfMemory,
     #[error(
         "ERR this token's hold is shared: it re-enters only with the same SHARED, LIMIT or number of PERMITS, and cannot be upgraded"
     )]

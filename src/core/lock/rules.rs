@@ -164,6 +164,14 @@ impl Lock<'_> {
         is_newcomer && terms.depth <= Some(1) && !is_free && matches!(self.turn_of(request), Ok(Turn::Later(_)))
     }
 
+    /// Whether the call only asks again for a place or a depth that its token has.
+    pub fn is_repeat(&self, Acquire { token, terms, .. }: &Acquire) -> bool {
+        match live_hold(self.holds, self.conditions, token, None) {
+            Ok(hold) => terms.depth.is_some_and(|depth| depth <= hold.depth),
+            Err(_) => self.queue.id_of(token).is_some(),
+        }
+    }
+
     pub fn release(&mut self, request: &Release) -> Result<Depth, Refusal> {
         let Release { token, depth, fence, min_hold_ms } = *request;
         let hold = match live_hold(self.holds, self.conditions, token, fence) {
@@ -189,7 +197,7 @@ impl Lock<'_> {
 
     /// Returns the lease left.
     pub fn renew(&mut self, request: &Renew) -> Result<Millis, Refusal> {
-        let Renew { token, ttl_ms, fence, tie, replicas } = *request;
+        let Renew { token, ttl_ms, fence, tie, replicas, .. } = *request;
         let mut hold = live_hold(self.holds, self.conditions, token, fence)?.clone();
         self.note_lease(hold.deadline, 0, replicas);
         hold.extend(self.conditions.now + ttl_ms);

@@ -43,6 +43,11 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_EVICT)
     }
 
+    /// Also while the server is still evicting, when it refuses no command.
+    pub fn is_over_memory_limit(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_OOM)
+    }
+
     pub fn is_loading(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
     }

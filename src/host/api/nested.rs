@@ -1,5 +1,6 @@
 //! Calls back into the server's own commands. None is on the path of an uncontended lock.
 
+use std::ffi::CStr;
 use std::io::{self, ErrorKind};
 use std::slice;
 
@@ -12,18 +13,7 @@ impl Context {
     /// off but has `cluster-allow-reads-when-down`.
     pub fn slot_of(self, key: Str) -> SlotState {
         // Errors must come as replies (E): without that, a refusal crashes Valkey 9.1.
-        let (command, format) = (c"PEXPIREAT".as_ptr(), c"sccSE".as_ptr());
-        // SAFETY: the arguments match the format, a null reply has the type "unknown", and a reply is freed once.
-        let (reply_type, cause) = unsafe {
-            let reply =
-                call!(RedisModule_Call(self.as_ptr(), command, format, key.as_ptr(), c"0".as_ptr(), c"GT".as_ptr()));
-            let cause = io::Error::last_os_error().kind();
-            let reply_type = call!(RedisModule_CallReplyType(reply));
-            if !reply.is_null() {
-                call!(RedisModule_FreeCallReply(reply));
-            }
-            (reply_type as isize, cause)
-        };
+        let (reply_type, cause) = self.probe(c"PEXPIREAT", c"sccSE", key, c"GT");
         match cause {
             _ if reply_type == raw::REDISMODULE_REPLY_INTEGER => SlotState::Served,
             ErrorKind::NotSeekable => SlotState::WritesRefused,
@@ -31,6 +21,29 @@ impl Context {
             _ if self.flags().is_cluster() => SlotState::ClusterDown,
             // `rename-command` has taken PEXPIREAT away, which only a cluster cannot do without.
             _ => SlotState::Served,
+        }
+    }
+
+    /// Asks under the memory limit (M), by a write that never changes anything. If that has been renamed, it says yes.
+    #[cold]
+    pub fn refuses_for_memory(self, key: Str) -> bool {
+        let (reply_type, cause) = self.probe(c"SETRANGE", c"sccME", key, c"");
+        reply_type == raw::REDISMODULE_REPLY_ERROR && matches!(cause, ErrorKind::StorageFull | ErrorKind::NotFound)
+    }
+
+    /// Runs `command key 0 last`, for a format that begins with `scc`. Returns the type of the reply, and errno.
+    fn probe(self, command: &CStr, format: &CStr, key: Str, last: &CStr) -> (isize, ErrorKind) {
+        let (command, format) = (command.as_ptr(), format.as_ptr());
+        // SAFETY: the arguments match the format, a null reply has the type "unknown", and a reply is freed once.
+        unsafe {
+            let reply =
+                call!(RedisModule_Call(self.as_ptr(), command, format, key.as_ptr(), c"0".as_ptr(), last.as_ptr()));
+            let cause = io::Error::last_os_error().kind();
+            let reply_type = call!(RedisModule_CallReplyType(reply));
+            if !reply.is_null() {
+                call!(RedisModule_FreeCallReply(reply));
+            }
+            (reply_type as isize, cause)
         }
     }
 

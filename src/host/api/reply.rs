@@ -18,6 +18,10 @@ impl Context {
         unsafe { call!(RedisModule_ReplyWithSimpleString(self.as_ptr(), c"OK".as_ptr())) };
     }
 
+    pub fn reply_status(self, status: String) {
+        unsafe { call!(RedisModule_ReplyWithSimpleString(self.as_ptr(), c_string(status).as_ptr())) };
+    }
+
     #[cold]
     pub fn reply_error(self, error: &dyn Display) {
         unsafe { call!(RedisModule_ReplyWithError(self.as_ptr(), c_string(error.to_string()).as_ptr())) };
@@ -29,6 +33,8 @@ impl Context {
             Reply::Bytes(bytes) => {
                 unsafe { call!(RedisModule_ReplyWithStringBuffer(self.as_ptr(), bytes.as_ptr().cast(), bytes.len())) };
             }
+            Reply::Text(text) => self.reply(&Reply::Bytes(text.as_bytes())),
+            Reply::Nil => self.reply_nil(),
             Reply::Array(items) => {
                 unsafe { call!(RedisModule_ReplyWithArray(self.as_ptr(), items.len() as c_long)) };
                 items.iter().for_each(|item| self.reply(item));

@@ -50,6 +50,7 @@ fn dispatch(node: &Node, caller: Caller, key: KeyIndex, line: &str) -> Result<Re
         Outcome::Number(number) => Reply::Number(number),
         Outcome::Nil => Reply::Nil,
         Outcome::Later => Reply::Blocked(node.last_handle.get()),
+        Outcome::InMailbox(_) => unreachable!("no client has a mailbox"),
     };
     Ok(match verb {
         "ACQUIRE" => match engine.acquire(node, name, &parse::acquire(args, settings, &caller)?) {

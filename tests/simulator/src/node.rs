@@ -382,6 +382,22 @@ impl Server for Node {
         self.note(Happening::Answered(handle.0, answer));
     }
 
+    fn block_poll(&self) -> Handle {
+        unreachable!("no client polls")
+    }
+
+    fn wake_poll(&self, _: Handle) {
+        unreachable!("no client polls")
+    }
+
+    fn random(&self) -> u64 {
+        unreachable!("no client has a mailbox")
+    }
+
+    fn is_out_of_memory(&self, _: Name) -> bool {
+        false
+    }
+
     fn set_timer(&self, delay_ms: Millis) {
         self.timer.set(Some((self.now_us() + delay_ms * 1000, self.steady_us() + delay_ms * 1000)));
     }

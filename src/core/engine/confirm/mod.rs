@@ -9,15 +9,14 @@ mod replies;
 
 use std::cell::{Cell, RefCell};
 
-use self::calls::{Calls, Undo};
+use self::calls::Calls;
 use self::deadlines::Deadlines;
 use self::quorum::Quorum;
 use self::replicas::Replicas;
-use super::id::LockId;
 use super::restart::Remembered;
 use super::server::Server;
 use super::stop::{Stop, StopCause};
-use crate::lock::{Answer, Connection, Holds, Millis, MinReplicas, Refusal};
+use crate::lock::{Millis, MinReplicas};
 
 /// No cell is borrowed while a key is opened, so the callbacks that opening can cause may use them all.
 #[derive(Default)]
@@ -54,51 +53,12 @@ impl Confirmation {
         self.may_have_links.set(true);
     }
 
-    /// The key has lost these holds. Returns whether a call was waiting to report one.
-    pub fn unlinked(&self, holds: &Holds) -> bool {
-        self.calls.borrow_mut().unlinked(holds)
-    }
-
-    /// A database, or all of them for `None`, has lost its keys.
-    pub fn emptied(&self, db: Option<i32>) {
-        self.calls.borrow_mut().emptied(db);
-    }
-
-    /// As after any lost reply, the hold stays for a resent call to find.
-    pub fn hung_up(&self, server: &impl Server, connection: Connection) {
-        if let Some(handle) = self.calls.borrow_mut().remove(connection) {
-            server.unblock(handle, Answer::Cancelled);
-        }
-    }
-
-    /// The count stays, in case the server is restarted as a primary by an old configuration file.
-    pub fn demoted(&self, server: &impl Server) {
-        self.calls
-            .take()
-            .into_handles()
-            .for_each(|handle| server.unblock(handle, Answer::Refused(Refusal::NotPrimary)));
-        self.deadlines.take();
-    }
-
     pub fn restored(&self) {
         self.deadlines.borrow_mut().note_restored(&self.replicas.borrow());
     }
 
     pub fn next_answer_at(&self) -> Option<Millis> {
         self.calls.borrow().due_at()
-    }
-
-    pub fn has_undo(&self) -> bool {
-        self.calls.borrow().next_undo().is_some()
-    }
-
-    pub fn next_undo(&self) -> Option<LockId> {
-        self.calls.borrow().next_undo().cloned()
-    }
-
-    /// Takes the undo that `next_undo` named. It is `None` if a reply has since reported success on its hold.
-    pub fn take_undo(&self) -> Option<Undo> {
-        self.calls.borrow_mut().take_undo()
     }
 
     /// The hook costs every turn of the event loop a little, so a server with no replica does without it.

@@ -1,22 +1,17 @@
 //! From a lease that a step has made to its reply: at once if that is safe, and otherwise when it has become so.
 
-use super::calls::{Call, Ended, ReplicaWait, Undo};
+use super::calls::{Call, ReplicaWait};
+use crate::engine::blocked::{Blocked, Report};
 use crate::engine::commands::Outcome;
 use crate::engine::commit::Cause;
 use crate::engine::restart::horizon_for;
-use crate::engine::server::{Handle, Server};
+use crate::engine::server::Server;
 use crate::engine::state::{Engine, State};
+use crate::engine::watchlist::{Ended, Watchlist};
 use crate::lock::{Answer, Change, Connection, Effects, Ending, Hold, Lease, Millis, Name, Recipient, Refusal};
 
 /// A call waits this long for replicas, or to the end of its BLOCK if that is later.
 const CONFIRM_MS: Millis = 1000;
-
-/// A call that is blocked, and when its BLOCK ends.
-struct Blocked {
-    handle: Handle,
-    connection: Connection,
-    until: Millis,
-}
 
 impl Engine {
     /// After each step: sees to the blocked calls that it granted, and to the waiting replies that it affects.
@@ -35,19 +30,20 @@ impl Engine {
         if !state.effects.answers.is_empty() {
             self.report_handovers(server, state, name, now);
         }
-        if !self.confirmation.calls.borrow().is_empty() {
+        if !self.watchlist.borrow().is_empty() {
             self.update_waiting_replies(server, &state.effects, cause);
         }
     }
 
-    /// Straight after the step in which the running command succeeded. `block_ms` is its BLOCK.
+    /// Straight after the step in which the running command succeeded. `block_ms` is its BLOCK, and `mailbox_call` what
+    /// it waits as if it has MAILBOX.
     #[inline(always)]
     pub(in crate::engine) fn report_to_caller(
         &self,
         server: &impl Server,
         name: Name,
         answer: Answer,
-        block_ms: Option<Millis>,
+        (block_ms, mailbox_call): (Option<Millis>, Option<Connection>),
     ) -> Result<Outcome, Refusal> {
         let state = self.state()?;
         let (effects, now) = (&state.effects, state.stepped_at);
@@ -57,14 +53,15 @@ impl Engine {
         let hold = effects.changes[lease.change].hold();
         let number = if let Answer::Renewed(left_ms) = answer { left_ms } else { hold.fence.0 };
         if self.may_report(server, lease, hold, now) {
+            self.watchlist.borrow_mut().note_success(hold.fence);
             return Ok(Outcome::Number(number));
         }
         let blocks = self.confirmation.is_needed(lease.replicas) || !self.guard.waits_in_place();
-        let Some(connection) = server.waiting_connection().filter(|_| blocks) else {
+        let Some(connection) = mailbox_call.or_else(|| server.waiting_connection().filter(|_| blocks)) else {
             return Ok(Outcome::Number(self.report_without_waiting(server, lease, hold, now).unwrap_or(number)));
         };
         let until = block_ms.map_or(now, |block_ms| if block_ms == 0 { Millis::MAX } else { now + block_ms });
-        self.defer(server, Blocked { handle: server.block(), connection, until }, (name, lease, hold), answer, now);
+        self.defer(server, (Blocked::new(server, connection), until), (name, lease, hold), answer, now);
         Ok(Outcome::Later)
     }
 
@@ -75,8 +72,54 @@ impl Engine {
             return;
         }
         let (replicas, horizon) = (self.confirmation.replicas.borrow(), self.guard.synced_horizon());
-        calls.answer(&replicas, horizon, server.now(), |handle, answer| server.unblock(handle, answer));
-        if calls.next_undo().is_some() {
+        let finished = calls.take_finished(&replicas, &self.watchlist.borrow(), horizon, server.now());
+        drop((calls, replicas));
+        for (Call { caller, report, .. }, failure) in finished {
+            self.watchlist.borrow_mut().confirmed(&report.watch);
+            match failure {
+                None => self.report_lease(server, caller, report),
+                Some(failure) => {
+                    self.answer(server, caller, failure);
+                    self.watchlist.borrow_mut().undo(report.watch, report.added_levels);
+                }
+            }
+        }
+        if self.watchlist.borrow().next_undo().is_some() {
+            self.timer.tick_soon(server);
+        }
+    }
+
+    /// As after any lost reply, the hold stays for a resent call to find.
+    pub(in crate::engine) fn hang_up_unconfirmed_call(&self, server: &impl Server, connection: Connection) {
+        for (caller, report) in self.take_unconfirmed_calls(|other| other == connection) {
+            self.watchlist.borrow_mut().release(&report.watch);
+            self.answer(server, caller, Answer::Cancelled);
+        }
+    }
+
+    /// After a demotion. The count of replicas stays, in case an old configuration file restarts the server as a primary.
+    pub(in crate::engine) fn refuse_unconfirmed_calls(&self, server: &impl Server) {
+        for (caller, _) in self.take_unconfirmed_calls(|_| true) {
+            self.answer(server, caller, Answer::Refused(Refusal::NotPrimary));
+        }
+        self.confirmation.calls.take();
+        self.confirmation.deadlines.take();
+    }
+
+    /// Their leases are not confirmed, and so must not be reported.
+    pub(in crate::engine) fn take_unconfirmed_calls(
+        &self,
+        matches: impl Fn(Connection) -> bool,
+    ) -> Vec<(Blocked, Report)> {
+        let calls = self.confirmation.calls.borrow_mut().take_where(matches);
+        calls.iter().for_each(|call| self.watchlist.borrow_mut().confirmed(&call.report.watch));
+        calls.into_iter().map(|call| (call.caller, call.report)).collect()
+    }
+
+    /// `note` tells the watchlist of holds that have ended.
+    pub(in crate::engine) fn note_ends(&self, server: &impl Server, note: impl FnOnce(&mut Watchlist) -> bool) {
+        if note(&mut self.watchlist.borrow_mut()) {
+            self.confirmation.calls.borrow_mut().make_due();
             self.timer.tick_soon(server);
         }
     }
@@ -87,21 +130,13 @@ impl Engine {
         }
     }
 
-    /// Whether the lease can be reported at once. If so, the caller does report it.
+    /// Whether the lease can be reported at once.
     #[inline(always)]
     fn may_report(&self, server: &impl Server, lease: &Lease, hold: &Hold, now: Millis) -> bool {
         if self.must_check_protection.get() {
             self.warn_if_unprotected(server);
         }
-        if self.confirmation.is_needed(lease.replicas) || horizon_for(hold.deadline, now) > self.guard.synced_horizon()
-        {
-            return false;
-        }
-        let mut calls = self.confirmation.calls.borrow_mut();
-        if !calls.is_empty() {
-            calls.note_success(hold.fence);
-        }
-        true
+        !self.confirmation.is_needed(lease.replicas) && horizon_for(hold.deadline, now) <= self.guard.synced_horizon()
     }
 
     /// For MULTI and scripts. Returns the lease that replicas have confirmed, if they have to.
@@ -111,7 +146,7 @@ impl Engine {
             self.guard.sync_now(server);
         }
         let confirmation = &self.confirmation;
-        confirmation.calls.borrow_mut().note_success(hold.fence);
+        self.watchlist.borrow_mut().note_success(hold.fence);
         let counts_enough = usize::from(lease.replicas.unwrap_or(0)) <= confirmation.replicas.borrow().counted();
         let confirmed = confirmation.deadlines.borrow().confirmed(hold.fence).filter(|_| counts_enough);
         confirmation.is_needed(lease.replicas).then(|| confirmed.map_or(0, |deadline| (deadline - now).max(0)))
@@ -121,29 +156,44 @@ impl Engine {
     fn report_handovers(
         &self,
         server: &impl Server,
-        State { blocked, effects, .. }: &mut State,
+        State { queued, effects, .. }: &mut State,
         name: Name,
         now: Millis,
     ) {
         for lease in &effects.leases {
             let Recipient::Blocked { connection, timeout_at } = lease.recipient else { continue };
-            let Some(handle) = blocked.take(connection) else { continue };
+            let Some((call, _)) = queued.take(connection) else { continue };
             let hold = effects.changes[lease.change].hold();
             let answer = Answer::Granted(hold.fence);
-            if self.may_report(server, lease, hold, now) {
-                server.unblock(handle, answer);
+            if !self.may_report(server, lease, hold, now) {
+                self.defer(server, (call, timeout_at.unwrap_or(Millis::MAX)), (name, lease, hold), answer, now);
+            } else if connection.is_mailbox_call() {
+                let report = self.watch_lease((name, lease, hold), answer);
+                self.watchlist.borrow_mut().confirmed(&report.watch);
+                self.report_lease(server, call, report);
             } else {
-                let until = timeout_at.unwrap_or(Millis::MAX);
-                self.defer(server, Blocked { handle, connection, until }, (name, lease, hold), answer, now);
+                self.watchlist.borrow_mut().note_success(hold.fence);
+                self.answer(server, call, answer);
             }
         }
     }
 
+    fn watch_lease(&self, (name, lease, hold): (Name, &Lease, &Hold), answer: Answer) -> Report {
+        Report {
+            answer,
+            watch: self.watchlist.borrow_mut().watch(name, hold),
+            deadline: hold.deadline,
+            added_levels: lease.added_levels,
+            began_hold: lease.earlier_deadline == 0,
+        }
+    }
+
+    /// `until` is when the call's BLOCK ends.
     #[inline(never)]
     fn defer(
         &self,
         server: &impl Server,
-        Blocked { handle, connection, until }: Blocked,
+        (caller, until): (Blocked, Millis),
         (name, lease, hold): (Name, &Lease, &Hold),
         answer: Answer,
         now: Millis,
@@ -158,11 +208,10 @@ impl Engine {
         if replicas.is_some() && !confirmation.watches_event_loop.replace(true) {
             server.watch_event_loop(true);
         }
-        let undo = Undo { lock: name.into(), token: hold.token.clone(), fence: hold.fence, levels: lease.added_levels };
-        let (deadline, horizon) = (hold.deadline, horizon_for(hold.deadline, now));
+        let report = self.watch_lease((name, lease, hold), answer);
         let mut calls = confirmation.calls.borrow_mut();
         let was_due_at = calls.due_at();
-        calls.add(Call { handle, connection, answer, undo, deadline, horizon, replicas });
+        calls.add(Call { caller, report, horizon: horizon_for(hold.deadline, now), replicas });
         if let Some(at) = calls.due_at().filter(|at| Some(*at) != was_due_at) {
             self.timer.tick_by(server, at, server.now_us());
         }
@@ -184,18 +233,18 @@ impl Engine {
 
     #[inline(never)]
     fn update_waiting_replies(&self, server: &impl Server, effects: &Effects, cause: Cause) {
-        let mut calls = self.confirmation.calls.borrow_mut();
         let has_lease = effects.leases.iter().any(|lease| lease.recipient == Recipient::Caller);
         for change in &effects.changes {
             let is_callers = cause.caller() == Some(change.hold().token.bytes());
             match change {
                 // A RELEASE of one level, or a DOWNGRADE, whose reply does not wait.
-                Change::Updated(hold) if is_callers && !has_lease => calls.note_success(hold.fence),
+                Change::Updated(hold) if is_callers && !has_lease => {
+                    self.watchlist.borrow_mut().note_success(hold.fence)
+                }
                 Change::Ended(hold, ending) => {
                     let is_asked = is_callers && *ending == Ending::Released;
-                    if calls.note_end(hold.fence, if is_asked { Ended::OnRequest } else { Ended::Otherwise }) {
-                        self.timer.tick_soon(server);
-                    }
+                    let ended = if is_asked { Ended::OnRequest } else { Ended::Otherwise };
+                    self.note_ends(server, |watchlist| watchlist.note_end(hold.fence, ended));
                 }
                 Change::Began { .. } | Change::Updated(_) => {}
             }

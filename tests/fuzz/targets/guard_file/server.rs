@@ -112,6 +112,22 @@ impl Server for Stub {
         unreachable!("no command runs")
     }
 
+    fn block_poll(&self) -> Handle {
+        unreachable!("no command runs")
+    }
+
+    fn wake_poll(&self, _: Handle) {
+        unreachable!("no command runs")
+    }
+
+    fn random(&self) -> u64 {
+        unreachable!("no command runs")
+    }
+
+    fn is_out_of_memory(&self, _: Name) -> bool {
+        false
+    }
+
     fn set_timer(&self, _: Millis) {}
 
     fn watch_connections(&self, _: bool) {}

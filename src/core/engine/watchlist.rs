@@ -1,0 +1,157 @@
+//! What becomes of a hold while the reply that reports its lease is held back: by replicas, the disk or a mailbox.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+
+use super::id::LockId;
+use super::shrink::Shrink;
+use crate::lock::{Depth, Fence, Hold, Holds, Name, Token};
+
+/// One reply's interest in a hold, from the step that made the lease. `release` or `undo` must end it.
+#[must_use]
+pub struct Watch {
+    pub lock: LockId,
+    pub token: Token,
+    pub fence: Fence,
+    began: Counts,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ended {
+    /// By its own token's RELEASE or CANCEL.
+    OnRequest,
+    Otherwise,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// Replies that have reported success on the hold.
+    successes: u64,
+    /// It can be above 1, since an eviction or a RENAME takes a hold from its key, and the hold can come back.
+    ends: u64,
+}
+
+struct Watched {
+    token: Token,
+    /// `None` if copies of the hold are watched in several databases.
+    db: Option<i32>,
+    watches: usize,
+    /// How many of the watches are those of calls that wait for confirmation.
+    unconfirmed: usize,
+    counts: Counts,
+    last_end: Ended,
+}
+
+/// Each method that notes an end returns whether a call that waits for confirmation must hear of it.
+#[derive(Default)]
+pub struct Watchlist {
+    holds: HashMap<Fence, Watched>,
+    undos: VecDeque<(Watch, Depth)>,
+}
+
+impl Watchlist {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.holds.is_empty()
+    }
+
+    /// `confirmed` must follow, when the call stops waiting for confirmation or if it never has to.
+    pub fn watch(&mut self, name: Name, hold: &Hold) -> Watch {
+        let watched = self.holds.entry(hold.fence).or_insert_with(|| Watched {
+            token: hold.token.clone(),
+            db: Some(name.db),
+            watches: 0,
+            unconfirmed: 0,
+            counts: Counts::default(),
+            last_end: Ended::Otherwise,
+        });
+        watched.db.take_if(|db| *db != name.db);
+        watched.watches += 1;
+        watched.unconfirmed += 1;
+        Watch { lock: name.into(), token: hold.token.clone(), fence: hold.fence, began: watched.counts }
+    }
+
+    pub fn confirmed(&mut self, watch: &Watch) {
+        self.holds.entry(watch.fence).and_modify(|watched| watched.unconfirmed -= 1);
+    }
+
+    pub fn release(&mut self, watch: &Watch) {
+        if let Entry::Occupied(mut watched) = self.holds.entry(watch.fence) {
+            watched.get_mut().watches -= 1;
+            if watched.get().watches == 0 {
+                watched.remove();
+                self.holds.shrink_if_sparse();
+            }
+        }
+    }
+
+    /// How the hold has ended since the watch began, if it has.
+    pub fn end_of(&self, watch: &Watch) -> Option<Ended> {
+        match self.holds.get(&watch.fence) {
+            Some(watched) => (watched.counts.ends > watch.began.ends).then_some(watched.last_end),
+            None => Some(Ended::Otherwise),
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_success(&mut self, fence: Fence) {
+        if !self.is_empty() {
+            self.holds.entry(fence).and_modify(|watched| watched.counts.successes += 1);
+        }
+    }
+
+    pub fn note_end(&mut self, fence: Fence, ended: Ended) -> bool {
+        self.holds.get_mut(&fence).is_some_and(|watched| watched.end(ended))
+    }
+
+    /// A key has lost these holds.
+    pub fn unlinked(&mut self, holds: &Holds) -> bool {
+        match holds.len() <= self.holds.len() {
+            true => holds.iter().filter(|hold| self.note_end(hold.fence, Ended::Otherwise)).count() > 0,
+            false => self
+                .end_where(|fence, watched| holds.get(watched.token.bytes()).is_some_and(|hold| hold.fence == fence)),
+        }
+    }
+
+    /// A database, or all of them for `None`, has lost its keys.
+    pub fn emptied(&mut self, db: Option<i32>) -> bool {
+        self.end_where(|_, watched| db.is_none() || watched.db.is_none() || db == watched.db)
+    }
+
+    /// Asks a tick to take these levels off the hold, since the reply will never report them.
+    pub fn undo(&mut self, watch: Watch, levels: Depth) {
+        match levels {
+            0 => self.release(&watch),
+            _ => self.undos.push_back((watch, levels)),
+        }
+    }
+
+    pub fn next_undo(&self) -> Option<&LockId> {
+        self.undos.front().map(|(watch, _)| &watch.lock)
+    }
+
+    /// Takes the undo that `next_undo` named. It is `None` if a reply has since reported success on its hold.
+    pub fn take_undo(&mut self) -> Option<(Watch, Depth)> {
+        let (watch, levels) = self.undos.pop_front()?;
+        self.undos.shrink_if_sparse();
+        let is_unreported =
+            self.holds.get(&watch.fence).is_some_and(|watched| watched.counts.successes == watch.began.successes);
+        self.release(&watch);
+        is_unreported.then_some((watch, levels))
+    }
+
+    fn end_where(&mut self, matches: impl Fn(Fence, &Watched) -> bool) -> bool {
+        let ended = self.holds.iter_mut().filter(|(fence, watched)| matches(**fence, watched));
+        ended.fold(false, |is_awaited, (_, watched)| watched.end(Ended::Otherwise) | is_awaited)
+    }
+}
+
+impl Watched {
+    fn end(&mut self, ended: Ended) -> bool {
+        self.counts.ends += 1;
+        self.last_end = ended;
+        self.unconfirmed > 0
+    }
+}
