@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use redis_lock_client::{
-    Client, Error, Guard, Lease, Options, Owner, Permit, Read, Redlock, RedlockGuard, Result, Source, Terms, Validity,
+    Client, Error, Guard, Lease, Owner, Permit, Read, Redlock, RedlockGuard, Result, Source, Terms, Validity,
     Write, redis,
 };
 use serde_json::{Value, json};
@@ -26,18 +26,26 @@ enum Library {
     Redlock(Redlock, Lease),
 }
 
+impl Threads {
+    fn client(&self) -> Client {
+        let Some(Library::Client(client)) = &self.library else { panic!("no client is open") };
+        client.clone()
+    }
+}
+
 impl Face for Threads {
     fn lacks(&self) -> Value {
-        json!({"cancel": "a thread cannot be interrupted; closing the client ends all its waits"})
+        json!({"cancel": "a thread cannot be interrupted; closing the client ends all its waits", "burst": "each wait takes a thread"})
     }
 
-    fn open(&mut self, source: impl Source, options: Options, label: Option<&str>) {
-        let client = label.into_iter().fold(Client::with_options(source, options), Client::with_label);
+    fn open(&mut self, source: impl Source, request: &Request) {
+        let client = request.label.as_deref().into_iter().fold(Client::with_options(source, request.options()), Client::with_label);
+        let client = request.prefix.iter().fold(client, Client::with_prefix);
         self.library = Some(Library::Client(client));
     }
 
     fn open_redlock(&mut self, nodes: Vec<redis::Client>, request: &Request) {
-        let redlock = Redlock::new(nodes, request.options().bounded_waits(true));
+        let redlock = Redlock::new(nodes, request.options());
         self.library = Some(Library::Redlock(redlock, request.usual_lease()));
     }
 
@@ -54,6 +62,22 @@ impl Face for Threads {
     }
 
     fn cancel(&mut self, _: u64) {
+        unreachable!("it is declared as lacking");
+    }
+
+    fn is_locked(&self, key: &str) -> Result<bool> {
+        self.client().is_locked(key)
+    }
+
+    fn shut_down(&self, id: u64) {
+        let client = self.client();
+        thread::spawn(move || {
+            client.close();
+            reply(id, Ok(json!({})));
+        });
+    }
+
+    fn burst(&self, _: Request) {
         unreachable!("it is declared as lacking");
     }
 

@@ -4,25 +4,33 @@ mod blocking;
 mod protocol;
 mod tasks;
 
+use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, fs, io};
 
-use protocol::{Op, Outcome, Request, emit, reply};
+use protocol::{Op, Outcome, Request, Warnings, emit, reply};
 use redis_lock_client::redis::cluster::ClusterClient;
 use redis_lock_client::redis::sentinel::SentinelNodeConnectionInfo;
-use redis_lock_client::redis::{self, RedisConnectionInfo, cmd};
-use redis_lock_client::{Options, Sentinel, Source};
+use redis_lock_client::redis::{self, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, RedisResult, cmd};
+use redis_lock_client::{Link, Sentinel, Source};
 use serde_json::{Value, json};
 
 trait Face {
     fn lacks(&self) -> Value;
-    fn open(&mut self, source: impl Source, options: Options, label: Option<&str>);
+    fn open(&mut self, source: impl Source, request: &Request);
     fn open_redlock(&mut self, nodes: Vec<redis::Client>, request: &Request);
     fn hand_to_owner(&mut self, request: Request);
     fn cancel(&mut self, id: u64);
+    fn is_locked(&self, key: &str) -> redis_lock_client::Result<bool>;
+    /// This and `burst` reply by themselves, later.
+    fn shut_down(&self, id: u64);
+    fn burst(&self, request: Request);
     fn close(&mut self);
 }
 
 fn main() {
+    log::set_logger(&Warnings).expect("it is the first logger");
+    log::set_max_level(log::LevelFilter::Warn);
     match env::args().nth(1).as_deref() {
         Some("blocking") => serve(blocking::Threads::default()),
         Some("async") => serve(tasks::Tasks::new()),
@@ -34,6 +42,9 @@ fn serve(mut face: impl Face) {
     let mut lacks = face.lacks();
     lacks["fail"] = "a guard does not wrap the work".into();
     lacks["wrong_client"] = "only a Source compiles".into();
+    lacks["abandon"] = "a guard that is dropped releases, and nothing can notice one that is leaked".into();
+    lacks["throw_on_loss"] = "the work waits for a loss, and the client calls no listener".into();
+    lacks["discovery"] = "redis-rs asks only the Sentinels that it was given".into();
     emit(json!({"lacks": lacks}));
     let mut own_client: Option<Box<dyn Source>> = None;
     for line in io::stdin().lines() {
@@ -45,6 +56,18 @@ fn serve(mut face: impl Face) {
                 Ok(json!({}))
             }
             Op::Census => Ok(json!({"running": census()})),
+            Op::IsLocked => {
+                face.is_locked(request.key.as_ref().expect("a key")).map(|is_locked| json!({"locked": is_locked}))
+            }
+            Op::Collect => Ok(json!({})),
+            Op::Shutdown => {
+                face.shut_down(request.id);
+                continue;
+            }
+            Op::Burst => {
+                face.burst(request);
+                continue;
+            }
             Op::Close => {
                 face.close();
                 own_client.as_deref().map_or(Ok(json!({})), ping)
@@ -64,7 +87,7 @@ fn serve(mut face: impl Face) {
 
 fn open(face: &mut impl Face, request: &Request) -> redis_lock_client::Result<Box<dyn Source>> {
     fn with(face: &mut impl Face, source: impl Source + Clone, request: &Request) -> Box<dyn Source> {
-        face.open(source.clone(), request.options(), request.label.as_deref());
+        face.open(source.clone(), request);
         Box::new(source)
     }
 
@@ -73,7 +96,10 @@ fn open(face: &mut impl Face, request: &Request) -> redis_lock_client::Result<Bo
     let urls = |login: &str| request.ports.iter().map(|port| format!("redis://{login}127.0.0.1:{port}")).collect();
     let (urls, open_urls): (Vec<String>, Vec<String>) = (urls(&login), urls(""));
     Ok(match &*request.topology {
-        "single" => with(face, redis::Client::open(&*urls[0])?, request),
+        "single" => match request.password_file.clone().zip(request.username.clone()) {
+            Some((file, user)) => with(face, Rotating((*urls[0]).into_connection_info()?, user, file), request),
+            None => with(face, redis::Client::open(&*urls[0])?, request),
+        },
         "cluster" => with(face, ClusterClient::new(urls)?, request),
         "sentinel" => {
             let mut primary = RedisConnectionInfo::default();
@@ -92,8 +118,20 @@ fn open(face: &mut impl Face, request: &Request) -> redis_lock_client::Result<Bo
     })
 }
 
+/// A `redis::Client` has one password for good, so a user whose password changes writes a source like this.
+#[derive(Clone)]
+struct Rotating(ConnectionInfo, String, PathBuf);
+
+impl Source for Rotating {
+    fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
+        let Self(server, user, file) = self.clone();
+        let login = RedisConnectionInfo::default().set_username(user).set_password(fs::read_to_string(file)?);
+        redis::Client::open(server.set_redis_settings(login))?.connect(timeout)
+    }
+}
+
 fn ping(source: &dyn Source) -> Outcome {
-    cmd("PING").exec(&mut *source.connect(std::time::Duration::from_secs(2))?)?;
+    cmd("PING").exec(&mut *source.connect(Duration::from_secs(2))?)?;
     Ok(json!({}))
 }
 

@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::io::{self, Write as _};
 use std::iter::successors;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use redis_lock_client::redis::{self, Cmd};
@@ -19,6 +20,11 @@ pub enum Op {
     Open,
     Cancel,
     Census,
+    #[serde(rename = "is_locked")]
+    IsLocked,
+    Collect,
+    Shutdown,
+    Burst,
     Close,
     Disconnect,
     Acquire,
@@ -41,6 +47,8 @@ pub struct Request {
     timeout_ms: Option<u64>,
     replicas: u32,
     pub label: Option<String>,
+    pub prefix: Option<String>,
+    pub password_file: Option<PathBuf>,
     pub username: Option<String>,
     pub password: Option<String>,
     pub request: Option<u64>,
@@ -134,6 +142,22 @@ pub fn reply(id: u64, outcome: Outcome) {
     });
     reply["id"] = id.into();
     emit(reply);
+}
+
+/// Writes the client's warnings to standard error.
+pub struct Warnings;
+
+impl log::Log for Warnings {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        // The suite may have stopped listening.
+        let _ = io::stderr().write_all(format!("{}\n", record.args()).as_bytes());
+    }
+
+    fn flush(&self) {}
 }
 
 pub fn emit(line: Value) {

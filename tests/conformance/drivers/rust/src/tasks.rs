@@ -5,21 +5,22 @@ use std::future::pending;
 use std::thread;
 
 use redis_lock_client::aio::{Client, Guard, Owner};
-use redis_lock_client::{Error, Options, Permit, Read, Result, Source, Terms, Validity, Write, redis};
+use redis_lock_client::{Error, Permit, Read, Result, Source, Terms, Validity, Write, redis};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 use crate::Face;
 use crate::protocol::{AnyTerms, Op, Outcome, Request, called, checked, emit, reply};
 
 /// A request, and the signal to cancel it.
-type Errand = (Request, oneshot::Receiver<()>);
+type Cancellable = (Request, oneshot::Receiver<()>);
 
 pub struct Tasks {
     runtime: Handle,
     client: Option<Client>,
-    owners: HashMap<String, mpsc::UnboundedSender<Errand>>,
+    owners: HashMap<String, mpsc::UnboundedSender<Cancellable>>,
     /// For each owner's acquisitions that have not ended.
     cancellers: HashMap<u64, oneshot::Sender<()>>,
 }
@@ -31,6 +32,10 @@ impl Tasks {
         thread::spawn(move || runtime.block_on(pending::<()>()));
         Self { runtime: handle, client: None, owners: HashMap::new(), cancellers: HashMap::new() }
     }
+
+    fn client(&self) -> Client {
+        self.client.clone().expect("it is open")
+    }
 }
 
 impl Face for Tasks {
@@ -38,8 +43,10 @@ impl Face for Tasks {
         json!({"redlock": "only the blocking client has it"})
     }
 
-    fn open(&mut self, source: impl Source, options: Options, label: Option<&str>) {
-        self.client = Some(label.into_iter().fold(Client::with_options(source, options), Client::with_label));
+    fn open(&mut self, source: impl Source, request: &Request) {
+        let client = request.label.as_deref().into_iter().fold(Client::with_options(source, request.options()), Client::with_label);
+        let client = request.prefix.iter().fold(client, Client::with_prefix);
+        self.client = Some(client);
     }
 
     fn open_redlock(&mut self, _: Vec<redis::Client>, _: &Request) {
@@ -55,9 +62,9 @@ impl Face for Tasks {
             self.cancellers.insert(request.id, canceller);
         }
         let start = || {
-            let (errands, inbox) = mpsc::unbounded_channel();
-            self.runtime.spawn(run_owner(self.client.clone().expect("it is open"), inbox));
-            errands
+            let (requests, inbox) = mpsc::unbounded_channel();
+            self.runtime.spawn(run_owner(self.client(), inbox));
+            requests
         };
         let owner = self.owners.entry(request.owner.clone()).or_insert_with(start);
         owner.send((request, cancelled)).expect("an owner does not panic");
@@ -66,6 +73,30 @@ impl Face for Tasks {
     fn cancel(&mut self, id: u64) {
         // It may be too late.
         let _ = self.cancellers.remove(&id).map(|canceller| canceller.send(()));
+    }
+
+    fn is_locked(&self, key: &str) -> Result<bool> {
+        self.runtime.block_on(self.client().is_locked(key))
+    }
+
+    fn shut_down(&self, id: u64) {
+        let client = self.client();
+        self.runtime.spawn(async move {
+            client.close().await;
+            reply(id, Ok(json!({})));
+        });
+    }
+
+    fn burst(&self, request: Request) {
+        let (client, AnyTerms::Write(terms)) = (self.client(), request.terms()) else { panic!("it is not exclusive") };
+        let take = move |key| {
+            let client = client.clone();
+            async move { client.acquire(key, terms).await?.release().await }
+        };
+        self.runtime.spawn(async move {
+            let outcomes = request.keys.into_iter().map(take).collect::<JoinSet<_>>().join_all().await;
+            reply(request.id, outcomes.into_iter().collect::<Result<()>>().map(|()| json!({})));
+        });
     }
 
     fn close(&mut self) {
@@ -86,7 +117,7 @@ enum Guards<'a> {
 
 type Taken<'a> = (Guards<'a>, Vec<Validity>, Option<u64>);
 
-async fn run_owner(client: Client, mut inbox: mpsc::UnboundedReceiver<Errand>) {
+async fn run_owner(client: Client, mut inbox: mpsc::UnboundedReceiver<Cancellable>) {
     let (mut owner, mut stack) = (client.owner(), Vec::new());
     while let Some((request, cancelled)) = inbox.recv().await {
         let outcome = tokio::select! {
