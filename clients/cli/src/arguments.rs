@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,21 +22,30 @@ pub struct Arguments {
     /// redis://, rediss:// or unix:// URL; for Sentinel or Cluster, several with commas between
     #[arg(short, long, env = "REDIS_URL", hide_env_values = true)]
     pub url: String,
-    /// Give up at once if the lock is busy
-    #[arg(short, long, conflicts_with = "wait")]
+    /// Give up at once if the lock is busy, whatever --wait says
+    #[arg(short, long, visible_aliases = ["nb", "nonblocking"])]
     nonblock: bool,
     /// Give up after this long [default: never]
-    #[arg(short, long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    #[arg(short, long, visible_alias = "timeout", value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     wait: Option<Duration>,
     /// Share the lock with other readers
     #[arg(short, long, conflicts_with = "permits")]
     pub shared: bool,
+    /// Be the only holder, which is the default. Of this and --shared, the last counts
+    #[arg(short = 'x', visible_short_alias = 'e', long, overrides_with = "shared", conflicts_with = "permits")]
+    exclusive: bool,
     /// Take W of N permits
     #[arg(long, value_name = "W/N", value_parser = permits)]
     pub permits: Option<(u32, u32)>,
     /// The exit status if the lock is busy
     #[arg(short = 'E', long, value_name = "STATUS", default_value_t = 1)]
     pub conflict_exit_code: u8,
+    /// Release the lock when the command ends, and leave its background children running
+    #[arg(short = 'o', long)]
+    pub close: bool,
+    /// Say how long the wait took, or that it failed
+    #[arg(long)]
+    pub verbose: bool,
     /// How long the lock outlives a host that crashes
     #[arg(long, value_name = "SECONDS", value_parser = span, allow_negative_numbers = true, default_value = "30")]
     lease: Duration,
@@ -57,16 +67,32 @@ pub struct Arguments {
     /// Trust the certificates in this PEM file, instead of the system's
     #[arg(long, value_name = "FILE")]
     pub cacert: Option<PathBuf>,
+    /// Present the client certificate in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// The PEM file with that certificate's private key [default: the certificate's file]
+    #[arg(long = "key", value_name = "FILE", requires = "cert")]
+    pub cert_key: Option<PathBuf>,
+    /// Run this line with $SHELL, in place of COMMAND
+    #[arg(short = 'c', long = "command", value_name = "LINE", conflicts_with = "command")]
+    line: Option<OsString>,
     /// The lock's name
     pub key: OsString,
     /// The command and its arguments, run without a shell
-    #[arg(required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
+    #[arg(required_unless_present = "line", trailing_var_arg = true)]
+    command: Vec<OsString>,
 }
 
 impl Arguments {
     pub fn wait(&self) -> Option<Duration> {
         self.nonblock.then_some(Duration::ZERO).or(self.wait)
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self) -> Vec<OsString> {
+        let Some(line) = &self.line else { return self.command.clone() };
+        let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
+        vec![shell.unwrap_or("/bin/sh".into()), "-c".into(), line.clone()]
     }
 
     pub fn lease(&self) -> Duration {

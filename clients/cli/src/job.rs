@@ -18,6 +18,7 @@ use redis_lock_client::Validity;
 
 use crate::events::{Event, Events, is_ignored, suspend};
 use crate::guardian::{Guardian, Order, is_gone, now};
+use crate::inheritance;
 use crate::outcome::Outcome;
 use crate::terminal::Terminal;
 
@@ -33,6 +34,8 @@ pub struct Job<'a> {
     wants_terminal: bool,
     /// We passed a SIGINT on.
     was_interrupted: bool,
+    /// We passed a SIGTSTP on, and have not been suspended for it yet.
+    must_suspend: bool,
     /// The end of the lease, as the guardian knows it.
     valid_until: Duration,
     outcome: Option<Outcome>,
@@ -58,6 +61,7 @@ impl<'a> Job<'a> {
             // that is ignored, as in a shell's $(...).
             wants_terminal: io::stdin().is_terminal() && io::stdout().is_terminal() || is_ignored(SIGTTIN),
             was_interrupted: false,
+            must_suspend: false,
             valid_until: Duration::ZERO,
             outcome: None,
             has_guardian: true,
@@ -65,7 +69,7 @@ impl<'a> Job<'a> {
     }
 
     /// The error is that of starting the command.
-    pub fn run(mut self, command: &mut Command) -> io::Result<End> {
+    pub fn run(mut self, command: &mut Command, waits_for_group: bool) -> io::Result<End> {
         match self.start(command) {
             Err(error) if error.kind() == io::ErrorKind::TimedOut => return Ok(End::Stopped),
             started => self.group = started?,
@@ -73,7 +77,7 @@ impl<'a> Job<'a> {
         let outcome = loop {
             self.reap();
             match self.outcome {
-                Some(outcome) if is_gone(self.group) => break outcome,
+                Some(outcome) if !waits_for_group || is_gone(self.group) => break outcome,
                 _ => self.inform_guardian(),
             }
             match self.events.next(self.tick()) {
@@ -104,6 +108,7 @@ impl<'a> Job<'a> {
                 return Err(nix::Error::ETIMEDOUT.into());
             }
             lent.iter().for_each(|terminal| terminal.give_to(Pid::this()));
+            inheritance::restore()?;
             Ok(mask.thread_set_mask()?)
         };
         // SAFETY: `prepare` makes only system calls that are safe after a fork, and does not allocate.
@@ -191,12 +196,16 @@ impl<'a> Job<'a> {
             _ => self.signal_group(signal),
         }
         self.was_interrupted |= signal == SIGINT;
+        self.must_suspend |= signal == SIGTSTP;
     }
 
     fn follow_stop(&mut self, signal: Signal) {
         let needs_terminal = matches!(signal, SIGTTIN | SIGTTOU);
         self.wants_terminal |= needs_terminal;
-        if needs_terminal && (self.terminal.is_ours() || self.terminal.is_with(self.group)) {
+        // A job that has stopped for the terminal never sees a SIGTSTP, since continuing it discards that signal.
+        if std::mem::take(&mut self.must_suspend) && needs_terminal {
+            suspend(self.terminal.take_from(self.group));
+        } else if needs_terminal && (self.terminal.is_ours() || self.terminal.is_with(self.group)) {
             self.resume();
         } else if self.terminal.take_from(self.group) {
             suspend(true);

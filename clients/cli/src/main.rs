@@ -3,6 +3,7 @@
 mod arguments;
 mod events;
 mod guardian;
+mod inheritance;
 mod job;
 mod outcome;
 mod server;
@@ -13,6 +14,7 @@ use std::io::ErrorKind;
 use std::process::{Command, ExitCode};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Instant;
 
 use clap::Parser;
 use nix::sys::signal::killpg;
@@ -74,12 +76,18 @@ fn run_locked<A: Send + 'static>(
     terms: Terms<A>,
     events: &Events,
 ) -> Result<Outcome, Outcome> {
-    let Arguments { key, command, min_hold, max_hold, .. } = arguments;
+    let Arguments { key, min_hold, max_hold, .. } = arguments;
+    let command = arguments.command();
     let terms = min_hold.map_or(terms, |span| terms.min_hold(span));
     let terms = max_hold.map_or(terms, |span| terms.max_hold(span));
     let guardian =
         Guardian::start().map_err(|error| fail(CANNOT_RUN, format_args!("cannot start a process: {error}")))?;
+    let asked = Instant::now();
     let guard = wait::acquire(client, arguments, terms, events)?;
+    if arguments.verbose {
+        say(format_args!("getting the lock took {:.6} seconds", asked.elapsed().as_secs_f64()));
+        say(format_args!("executing {:?}", command[0]));
+    }
     // So that the minimum also holds if this host crashes.
     if let Some(min_hold) = min_hold.filter(|span| *span > arguments.lease()) {
         guard
@@ -90,7 +98,7 @@ fn run_locked<A: Send + 'static>(
     let mut job = Command::new(&command[0]);
     job.args(&command[1..]).env("LOCK_KEY", key).env("LOCK_TOKEN", guard.token());
     job.env("LOCK_FENCE", guard.fence().to_string());
-    let end = Job::new(events, guardian, guard.validity(), arguments.lease()).run(&mut job);
+    let end = Job::new(events, guardian, guard.validity(), arguments.lease()).run(&mut job, !arguments.close);
 
     Ok(match (end, guard.release()) {
         (Err(error), _) => {

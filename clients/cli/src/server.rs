@@ -1,13 +1,14 @@
 //! From URLs to a client.
 
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
 use redis_lock_client::redis::cluster::ClusterClient;
 use redis_lock_client::redis::sentinel::SentinelNodeConnectionInfo;
 use redis_lock_client::redis::{
-    self, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, RedisResult, TlsCertificates,
-    TlsMode,
+    self, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, RedisResult,
+    TlsCertificates, TlsMode,
 };
 use redis_lock_client::{Client, Lease, Options, Sentinel};
 
@@ -26,15 +27,23 @@ pub fn client(arguments: &Arguments) -> Result<Client, String> {
     if nodes.len() > 1 && !arguments.cluster && arguments.sentinel.is_none() {
         return Err("several URLs need --cluster or --sentinel".into());
     }
-    let mut certificates = None;
-    if let Some(path) = &arguments.cacert {
-        if !nodes.iter().all(has_tls) {
-            return Err("--cacert needs a rediss:// URL".into());
-        }
-        let pem = fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
-        certificates = Some(TlsCertificates { client_tls: None, root_cert: Some(pem) });
+    let has_files = arguments.cacert.is_some() || arguments.cert.is_some();
+    if has_files && !nodes.iter().all(has_tls) {
+        return Err("--cacert and --cert need a rediss:// URL".into());
     }
+    let certificates = has_files.then(|| certificates(arguments)).transpose()?;
     build(arguments, nodes, certificates).map_err(|error| error.to_string())
+}
+
+fn certificates(Arguments { cacert, cert, cert_key, .. }: &Arguments) -> Result<TlsCertificates, String> {
+    let read = |path: &PathBuf| fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"));
+    let client_tls = match cert {
+        Some(cert) => {
+            Some(ClientTlsConfig { client_cert: read(cert)?, client_key: read(cert_key.as_ref().unwrap_or(cert))? })
+        }
+        None => None,
+    };
+    Ok(TlsCertificates { client_tls, root_cert: cacert.as_ref().map(read).transpose()? })
 }
 
 fn build(

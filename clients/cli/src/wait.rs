@@ -46,6 +46,9 @@ pub fn acquire<A: Send + 'static>(
     match (waiting.join().expect("the wait does not panic"), interruption) {
         (_, Some(signal)) => Err(Outcome::Signal(signal)),
         (Ok(guard), None) => Ok(guard),
+        (Err(Error::Busy), None) if arguments.verbose => {
+            Err(fail(arguments.conflict_exit_code, format_args!("the lock {:?} is busy", arguments.key)))
+        }
         // Silently, like flock, or cron would send mail about it.
         (Err(Error::Busy), None) => Err(Outcome::Status(arguments.conflict_exit_code)),
         (Err(error), None) => Err(fail(status_of(&error), format_args!("cannot lock {:?}: {error}", arguments.key))),

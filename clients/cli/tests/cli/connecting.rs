@@ -1,5 +1,6 @@
 //! URLs, passwords and TLS.
 
+use std::fs;
 use std::process::Command;
 
 use lock_harness::{Authority, Sentinels, Server, free_port};
@@ -112,4 +113,23 @@ fn tls_through_a_sentinel() {
     let authority = Authority::generate();
     let (_servers, url) = authority.sentinel("");
     assert_only_its_authority_is_trusted(&authority, &url, "--sentinel locks");
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_client_certificate_is_presented_to_one_server_a_cluster_and_a_sentinel() {
+    let authority = Authority::generate();
+    // The servers' own certificate is good for a client too.
+    let [cert, key, both] = ["server.pem", "server.key", "both.pem"].map(|name| authority.file().with_file_name(name));
+    fs::write(&both, [fs::read(&cert).unwrap(), fs::read(&key).unwrap()].concat()).unwrap();
+    let [cacert, cert, key, both] = [authority.file(), cert, key, both].map(|path| path.display().to_string());
+    let asks = "tls-auth-clients yes";
+    let (single, cluster, sentinel) = (authority.server(asks), authority.cluster(asks), authority.sentinel(asks));
+    for (url, flags) in [(&single.1, ""), (&cluster.1, "--cluster"), (&sentinel.1, "--sentinel locks")] {
+        let run = |more: String| redis_lock(url, &format!("{flags} {more} k true"));
+        expect(&mut run(format!("--cacert {cacert} --cert {cert} --key {key}")), 0, "");
+        expect(run(format!("--cert {both}")).env("SSL_CERT_FILE", &cacert), 0, "");
+        expect(&mut run(format!("--cacert {cacert}")), 69, "ertificate");
+    }
+    expect(&mut redis_lock(&single.1, &format!("--cert {cert} k true")), 64, "key");
 }

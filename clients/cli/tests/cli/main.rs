@@ -1,6 +1,7 @@
 //! What is particular to redis-lock. The conformance suite tests what it shares with the libraries.
 
 mod connecting;
+mod flock;
 mod guarding;
 mod recipes;
 mod running;

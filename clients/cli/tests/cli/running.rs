@@ -80,7 +80,10 @@ fn bad_usage_names_its_cause() {
     let mistakes = [
         ("", "<KEY>"),
         ("k", "<COMMAND>"),
-        ("-n -w 1 k true", "cannot be used with"),
+        ("-x --permits 1/2 k true", "cannot be used with"),
+        ("k -c true extra", "cannot be used with"),
+        ("--key client.key k true", "--cert"),
+        ("--cert client.pem k true", "rediss://"),
         ("-s --permits 1/2 k true", "cannot be used with"),
         ("--cluster --sentinel x k true", "cannot be used with"),
         ("-w -1 k true", "number of seconds"),
@@ -119,7 +122,7 @@ fn a_minimum_hold_outlasts_a_crash() {
 fn the_manual_has_every_flag() {
     let help = String::from_utf8(expect(Command::new(BINARY).arg("--help"), 0, "").stdout).unwrap();
     let manual = std::fs::read_to_string(project_root().join("docs/redis-lock.md")).unwrap();
-    let flags: Vec<&str> = help.split([' ', ',', '\n']).filter(|word| word.starts_with("--")).collect();
+    let flags: Vec<&str> = help.split([' ', ',', ']', '\n']).filter(|word| word.starts_with("--")).collect();
     assert!(flags.len() > 10 && flags.iter().all(|flag| manual.contains(flag)), "{flags:?}");
 }
 

@@ -74,6 +74,16 @@ impl Run {
 
 /// As ps shows it, or `None` if the process is gone or only waits to be reaped.
 pub fn state(pid: Pid) -> Option<char> {
+    stat_field(pid, 0)?.chars().next().filter(|state| !"ZX".contains(*state))
+}
+
+/// Whether the group that this process leads is in its terminal's foreground.
+pub fn has_terminal(pid: Pid) -> bool {
+    stat_field(pid, 5) == Some(pid.to_string())
+}
+
+/// Counted from the one after the program's name.
+fn stat_field(pid: Pid, index: usize) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next().filter(|state| !"ZX".contains(*state))
+    stat.rsplit_once(") ")?.1.split(' ').nth(index).map(String::from)
 }

@@ -11,7 +11,7 @@ use lock_harness::{PATIENCE, Process, Server, wait_until};
 use nix::pty::openpty;
 use nix::unistd::Pid;
 
-use crate::support::{BINARY, state};
+use crate::support::{BINARY, has_terminal, state};
 
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
@@ -123,6 +123,8 @@ fn ctrl_z_suspends_the_job_and_fg_continues_it() {
     for pipe in ["", "| cat"] {
         shell.enter(&format!("$RL k sh -c 'echo pid $$; read -r x; echo got $x' {pipe}"));
         let job = shell.expect_pid();
+        // As under a shell's fg, a Ctrl-Z is lost between a job's getting the terminal and its being continued.
+        wait_until("the job reads the terminal", || has_terminal(job) && state(job) == Some('S'));
         shell.press(CTRL_Z);
         shell.expect("Stopped");
         shell.expect("prompt> ");
@@ -133,6 +135,21 @@ fn ctrl_z_suspends_the_job_and_fg_continues_it() {
         shell.expect("got input");
         shell.expect_status(0);
     }
+}
+
+#[test]
+fn ctrl_z_suspends_a_pipeline_whose_job_asks_for_the_terminal_just_then() {
+    let mut shell = Shell::start();
+    let job = "trap go=1 TSTP; echo ready; until [ $go ]; do :; done; read -r x; echo got $x";
+    shell.enter(&format!("$RL k sh -c '{job}' | cat"));
+    shell.expect("ready");
+    shell.press(CTRL_Z);
+    shell.expect("Stopped");
+    shell.expect("prompt> ");
+    shell.enter("fg");
+    shell.expect("| cat\r\n");
+    shell.enter("input");
+    shell.expect("got input");
 }
 
 #[test]
