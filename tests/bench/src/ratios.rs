@@ -171,18 +171,29 @@ fn safety(results: &Results) -> Vec<Row> {
 
 fn rust_client(results: &Results) -> Vec<Row> {
     let mut rows = Vec::new();
-    for (face, name) in [("blocking", waiters::BLOCKING), ("async", waiters::ASYNC)] {
-        for case @ (count, work_ms) in waiters::CASES {
-            let what = format!("Grants/s, {count} at a time, {work_ms} ms of work: {face} / raw");
-            let bound = if work_ms > 0 { AtLeast(0.8) } else { Unbounded };
-            rows.push((what, bound, results.ratio(&waiters::table(case), name, waiters::RAW, GRANTS)));
+    let faces = [
+        ("blocking", waiters::BLOCKING, [0.55, 0.9, 0.9, 0.95, 0.95]),
+        ("async", waiters::ASYNC, [0.75, 0.9, 1.0, 0.95, 0.95]),
+    ];
+    for (face, name, targets) in faces {
+        for (case, target) in waiters::CASES.into_iter().zip(targets) {
+            let (count, work_ms, distance) = (case.waiters, case.work_ms, case.distance());
+            let what = format!("Grants/s, {count} at a time, {work_ms} ms of work{distance}: {face} / raw");
+            rows.push((what, AtLeast(target), results.ratio(&case.table(), name, waiters::RAW, GRANTS)));
         }
-        let [alone, .., crowd] = waiters::CASES.map(waiters::table);
+        let [alone, .., crowd] = waiters::CASES.map(waiters::Case::table);
         let connections = results.samples(&crowd, name, waiters::CONNECTIONS);
-        rows.push((format!("Connections for 1000 waiters, {face}"), AtMost(20.0), connections));
+        rows.push((format!("Connections for 1000 waiters, {face}"), AtMost(2.0), connections));
         let commands = results.samples(&alone, name, waiters::COMMANDS);
         rows.push((format!("Commands to take and free a free lock, {face}"), AtMost(2.01), commands));
     }
+    let [on, off] = waiters::CONFIRMATION;
+    let confirmed = results.ratio(waiters::REPLICATED, on, off, GRANTS);
+    rows.push(row(
+        "Grants/s, 200 tasks on free locks, one replica: confirmed / confirmation off",
+        AtLeast(0.5),
+        confirmed,
+    ));
     rows
 }
 

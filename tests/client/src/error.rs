@@ -78,7 +78,9 @@ pub(crate) fn is_transient(error: &RedisError) -> bool {
         Some("TRYAGAIN" | "READONLY" | "UNBLOCKED" | "LOADING" | "BUSY" | "NOREPLICAS" | "NOMAILBOX") => true,
         Some("MASTERDOWN" | "CLUSTERDOWN" | "MOVED" | "ASK") => true,
         // `redis` turns a BUSY during its handshake into an ERR.
-        Some("ERR") => error.detail().is_some_and(|text| text.starts_with("max number of") || text.contains(" is busy running ")),
+        Some("ERR") => {
+            error.detail().is_some_and(|text| text.starts_with("max number of") || text.contains(" is busy running "))
+        }
         Some(_) => false,
         None if error.is_io_error() => !is_tls_refusal(error),
         None => matches!(error.kind(), ErrorKind::MasterNameNotFoundBySentinel | ErrorKind::ClusterConnectionNotFound),

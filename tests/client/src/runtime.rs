@@ -32,7 +32,8 @@ impl Runtime {
             // Built on its own thread, since tokio does not let a caller's task drop a runtime.
             spawn_thread(move || {
                 let mut builder = Builder::new_current_thread();
-                let runtime = builder.enable_all().thread_name(THREAD_NAME).max_blocking_threads(HELPER_THREADS).build();
+                let runtime =
+                    builder.enable_all().thread_name(THREAD_NAME).max_blocking_threads(HELPER_THREADS).build();
                 let _ = match runtime {
                     Ok(runtime) => report.send(Ok(runtime.handle().clone())).map(|()| _ = runtime.block_on(stopped)),
                     Err(error) => report.send(Err(error)),

@@ -48,7 +48,8 @@ impl Validity {
             if remaining.is_zero() || time_left.is_zero() {
                 return remaining.is_zero();
             }
-            until = self.0.ended.wait_timeout(until, remaining.min(time_left)).unwrap_or_else(PoisonError::into_inner).0;
+            until =
+                self.0.ended.wait_timeout(until, remaining.min(time_left)).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 

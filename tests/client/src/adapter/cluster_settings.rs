@@ -12,7 +12,8 @@ use redis::aio::ConnectionLike;
 use redis::cluster::{ClusterClient, NodeAddress};
 use redis::cluster_async::Connect;
 use redis::{
-    AsyncConnectionConfig, Cmd, ConnectionInfo, ErrorKind, IntoConnectionInfo, Pipeline, RedisFuture, RedisResult, Value,
+    AsyncConnectionConfig, Cmd, ConnectionInfo, ErrorKind, IntoConnectionInfo, Pipeline, RedisFuture, RedisResult,
+    Value,
 };
 
 type Settings = (ConnectionInfo, AsyncConnectionConfig);

@@ -147,7 +147,8 @@ async fn multiplexed(
     // replies of the user's protocol, so it then goes back to that.
     let (login, tcp) = (info.redis_settings().clone(), info.tcp_settings().clone());
     let wants_resp2 = !login.protocol().supports_resp3();
-    let info = info.set_redis_settings(login.set_protocol(ProtocolVersion::RESP3)).set_tcp_settings(tcp.set_nodelay(true));
+    let info =
+        info.set_redis_settings(login.set_protocol(ProtocolVersion::RESP3)).set_tcp_settings(tcp.set_nodelay(true));
     // With no limit on the queue, commands are written in the order of their calls.
     let config = config.set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
     let mut connection = redis::Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await?;

@@ -112,7 +112,8 @@ struct Monitored {
 impl Monitored {
     fn adopt(&self, client: &redis::Client) {
         let (found, mut primary) = (client.get_connection_info(), locked(&self.primary));
-        let is_found = |node: &Arc<Node>| matches!(&node.endpoint, Endpoint::Server(info) if info.addr() == found.addr());
+        let is_found =
+            |node: &Arc<Node>| matches!(&node.endpoint, Endpoint::Server(info) if info.addr() == found.addr());
         if !primary.as_ref().is_some_and(is_found) {
             *primary = Some(Node::new(Endpoint::Server(found.clone().into())));
         }

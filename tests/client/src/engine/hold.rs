@@ -41,14 +41,27 @@ pub(super) fn command(name: &str, key: &[u8], token: &str) -> Cmd {
 }
 
 /// Returns until when the lease can be counted on.
-pub(super) async fn renewal(call: &mut Call<'_>, key: &[u8], token: &str, fence: u64, lease: Duration) -> Result<Instant> {
+pub(super) async fn renewal(
+    call: &mut Call<'_>,
+    key: &[u8],
+    token: &str,
+    fence: u64,
+    lease: Duration,
+) -> Result<Instant> {
     let renew = || command("LOCK.RENEW", key, token).arg(millis(lease)).arg("FENCE").arg(fence).take();
     let grant = call.lease(renew).await?.ok_or(Error::Lost)?;
     Ok(grant.valid_until(lease.min(Duration::from_millis(grant.number))))
 }
 
 impl Hold {
-    pub(super) fn new(server: &Arc<Server>, key: &Key, token: &Arc<str>, fence: u64, until: Instant, is_capped: bool) -> Self {
+    pub(super) fn new(
+        server: &Arc<Server>,
+        key: &Key,
+        token: &Arc<str>,
+        fence: u64,
+        until: Instant,
+        is_capped: bool,
+    ) -> Self {
         let (validity, levels) = (Validity::new(until), Mutex::new(Levels { depth: 1, ..Levels::default() }));
         Self { server: server.clone(), key: key.clone(), token: token.clone(), fence, validity, is_capped, levels }
     }

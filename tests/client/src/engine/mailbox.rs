@@ -94,7 +94,11 @@ impl Mailbox {
             *after = number;
             // An unknown id is a repeat, or that of a call that has been given up and cancels for itself.
             if let Some(call) = locked(&self.calls).remove(&id) {
-                let _ = call.send(Answer { reply: error_from_text(reply), sent_at, lease: Duration::from_millis(lease_ms) });
+                let _ = call.send(Answer {
+                    reply: error_from_text(reply),
+                    sent_at,
+                    lease: Duration::from_millis(lease_ms),
+                });
             }
         }
         Ok(())

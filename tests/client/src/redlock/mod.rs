@@ -42,7 +42,8 @@ impl Redlock {
     pub fn new(sources: impl IntoIterator<Item = impl Source>, options: Options) -> Self {
         let (runtime, disconnects) = (Arc::<Runtime>::default(), watch::Sender::default());
         let server = |source| Arc::new(Server::new(source, options, runtime.clone(), disconnects.clone()));
-        let nodes = Nodes { servers: sources.into_iter().map(server).collect(), runtime, options, turns: Mutex::default() };
+        let nodes =
+            Nodes { servers: sources.into_iter().map(server).collect(), runtime, options, turns: Mutex::default() };
         Self { nodes: Arc::new(AssertUnwindSafe(nodes)), names: Names::default().with_label(None) }
     }
 
@@ -97,7 +98,12 @@ impl Redlock {
             let (lease, validity, majority) = (request.lease.duration(), majority.validity.clone(), majority.clone());
             start_renewer(&servers[0], key, lease, validity, move || majority.clone().renew(lease))
         });
-        Ok(Some(RedlockGuard(AssertUnwindSafe(Held { majority, runtime: runtime.clone(), renewer, is_released: false }))))
+        Ok(Some(RedlockGuard(AssertUnwindSafe(Held {
+            majority,
+            runtime: runtime.clone(),
+            renewer,
+            is_released: false,
+        }))))
     }
 }
 

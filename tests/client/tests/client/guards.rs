@@ -2,7 +2,7 @@ use std::thread;
 
 use lock_harness::{PATIENCE, Server, wait_until};
 use redis::Cmd;
-use redis_lock_client::{Client, Error, Lease, Options};
+use redis_lock_client::{Client, Error, Lease, Terms};
 
 use crate::{LONG, ms};
 
@@ -48,7 +48,6 @@ fn a_wait_longer_than_the_lease_keeps_its_turn_and_gives_a_valid_guard() {
     });
     c.wait_for_info("lock_waiters", 1);
     let mut behind = server.blocked("LOCK.ACQUIRE k behind 600000 BLOCK 0");
-    c.wait_for_info("lock_timeouts_total", 1);
     c.expect("PEXPIRE k 1200", "1");
     let (fence, remaining) = waiter.join().unwrap();
     assert!(behind.read_int() as u64 > fence && !remaining.is_zero());
@@ -62,11 +61,13 @@ fn a_lost_lock_is_reported() {
     guard.renew(ms(600_000)).unwrap();
     assert!(c.int("PTTL k") > 500_000);
     c.expect("DEL k", "1");
-    assert!(matches!(lock.lock(), Err(Error::Lost)));
-    assert!(!guard.is_valid() && !lock.is_held_by_me().unwrap());
+    assert!(!lock.is_held_by_me().unwrap());
+    let next = lock.lock().unwrap();
+    assert!(!guard.is_valid() && next.fence() > guard.fence(), "a re-entry that finds the loss takes a new hold");
     assert!(matches!(guard.renew(ms(1000)), Err(Error::Lost)));
     assert!(matches!(guard.release(), Err(Error::Lost)));
-    lock.lock().unwrap().release().unwrap();
+    assert!(lock.is_held_by_me().unwrap() && lock.depth() == 1, "the lost guard's release spares it");
+    next.release().unwrap();
 }
 
 #[test]
@@ -78,13 +79,13 @@ fn errors_are_told_apart() {
     let lock = client.handle("k");
     let _guard = lock.lock().unwrap();
     assert!(matches!(lock.lock(), Err(Error::Limit(_))));
-    assert!(matches!(client.handle("j").try_lock_for(ms(0), Lease::Fixed(ms(0))), Err(Error::Redis(_))));
+    assert!(matches!(client.handle("j").try_lock_for(ms(0), Lease::Fixed(ms(0))), Err(Error::Invalid(_))));
     c.ok("CONFIG SET lock.grace-ms 600000");
     assert!(matches!(client.handle("j").try_lock(), Err(Error::Unavailable(_))));
-    let lock = Client::with_options(bare.client(), Options::default().retry_for(ms(20))).handle("k");
+    let lock = Client::new(bare.client()).handle("k");
     assert!(matches!(lock.lock(), Err(Error::ModuleMissing)));
     bare.process.kill();
-    assert!(matches!(lock.lock(), Err(Error::Unavailable(_))));
+    assert!(matches!(lock.try_lock(), Err(Error::Unavailable(_))));
 }
 
 #[test]
@@ -128,4 +129,34 @@ fn a_guarded_call_runs_only_while_the_hold_lasts() {
     assert!(matches!(guard.call::<i64>(&Cmd::incr("t", 5)), Err(Error::Lost)));
     assert!(!guard.is_valid());
     c.expect("GET t", "5");
+}
+
+#[test]
+fn a_lost_hold_that_the_server_still_has_is_no_deadlock() {
+    let server = Server::start();
+    let (lock, mut c) = (Client::new(server.client()).handle("k"), server.conn());
+    let lost = lock.try_lock_for(ms(0), Lease::Fixed(ms(1500))).unwrap().unwrap();
+    c.int(&format!("LOCK.RENEW k {} 3000", lost.token()));
+    assert!(lost.validity().wait_for_end(PATIENCE));
+    assert!(lock.lock().unwrap().fence() > lost.fence());
+}
+
+#[test]
+fn a_lease_that_is_too_short_to_count_on_gives_no_guard() {
+    let server = Server::start();
+    let lock = Client::new(server.client()).handle("k");
+    assert!(matches!(lock.try_lock_for(PATIENCE, Lease::Fixed(ms(1))), Err(Error::Lost)));
+}
+
+#[test]
+fn a_prefix_goes_before_the_lock_s_name_only() {
+    let server = Server::start();
+    let (client, mut c) = (Client::new(server.client()).with_prefix("app:"), server.conn());
+    let lock = client.handle("k");
+    let guard = lock.lock().unwrap();
+    guard.call::<()>(&Cmd::set("t", 1)).unwrap();
+    let _others = client.acquire_all(["a"], Terms::exclusive()).unwrap();
+    c.expect("EXISTS app:k app:a t", "3");
+    assert_eq!((guard.key(), client.holders("k").unwrap()), (&b"app:k"[..], vec![guard.token().to_owned()]));
+    assert!(client.is_locked("k").unwrap() && !client.with_prefix("").is_locked("k").unwrap());
 }

@@ -1,16 +1,16 @@
 //! The client against real servers, a file per topic.
 
-mod compatibility;
 mod guards;
 mod owners;
 mod redlock;
+mod renewal;
 mod resending;
+mod sources;
 #[cfg(feature = "tokio")]
 mod tasks;
 #[cfg(feature = "tls")]
 mod tls;
 mod topologies;
-mod watchdog;
 
 use std::time::Duration;
 

@@ -1,10 +1,10 @@
 //! Owned guards, explicit owners, and closing. The conformance suite has the rest of what `acquire` promises.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lock_harness::{PATIENCE, Proxy, Server, wait_until};
-use redis::{Cmd, RedisConnectionInfo};
+use redis::Cmd;
 use redis_lock_client::{Client, Error, Lease, Options, OwnedGuard, Terms, Write};
 
 use crate::{LONG, ms, renewed};
@@ -42,21 +42,6 @@ fn a_release_wakes_whoever_waits_for_the_end() {
 }
 
 #[test]
-fn more_connections_let_more_waiters_of_one_lock_block() {
-    let server = Server::start();
-    let client = Client::with_options(server.client(), Options::default().connections(100));
-    let guard = client.acquire("k", Terms::exclusive()).unwrap();
-    let wait = |_| {
-        let client = client.clone();
-        thread::spawn(move || client.acquire("k", Terms::exclusive()).and_then(OwnedGuard::release))
-    };
-    let waiters: Vec<_> = (0..16).map(wait).collect();
-    server.conn().wait_for_info("blocked_clients", 16);
-    guard.release().unwrap();
-    waiters.into_iter().for_each(|waiter| waiter.join().unwrap().unwrap());
-}
-
-#[test]
 fn closing_ends_every_wait_and_frees_no_lock() {
     let server = Server::start();
     let (proxy, mut c) = (Proxy::to(server.port), server.conn());
@@ -68,27 +53,14 @@ fn closing_ends_every_wait_and_frees_no_lock() {
     };
     let waiters: Vec<_> = (0..12).map(wait).collect();
     c.wait_for_info("lock_waiters", 12);
-    // Just after a round has begun, which closing must not wait out. By now some read their sockets themselves.
-    wait_until("a round ends", || c.info_int("lock_timeouts_total") > 0);
-    let started = Instant::now();
     client.close();
-    assert!(started.elapsed() < ms(1500), "{:?}", started.elapsed());
     assert_eq!((c.info_int("lock_waiters"), c.info_int("lock_acquired_total")), (0, 1));
     assert!(waiters.into_iter().all(|waiter| waiter.join().unwrap()));
-    wait_until("the connections are closed", || proxy.connections() == 0);
     assert!(matches!(client.handle("j").try_lock(), Err(Error::Closed)));
-    c.expect(&format!("LOCK.HELD k {}", guard.token()), "1");
-    assert!(guard.validity().wait_for_end(PATIENCE), "it is no longer renewed");
-}
-
-#[test]
-fn a_guard_can_be_released_after_closing() {
-    let server = Server::start();
-    let client = Client::new(server.client());
-    let guard = client.acquire("k", Terms::exclusive()).unwrap();
-    client.close();
+    assert!(!guard.validity().wait_for_end(ms(3100)), "it is still renewed");
     guard.release().unwrap();
-    server.conn().expect("DBSIZE", "0");
+    wait_until("the connections are closed", || proxy.connections() == 0);
+    assert!(matches!(client.holders("k"), Err(Error::Closed)));
 }
 
 #[test]
@@ -99,7 +71,7 @@ fn what_a_frozen_server_missed_is_done_when_it_thaws() {
     let guard = client.acquire("held", Terms::exclusive()).unwrap();
     server.process.freeze();
     assert!(matches!(client.acquire("asked", Terms::exclusive().wait(ms(0))), Err(Error::Unavailable(_))));
-    assert!(matches!(guard.release(), Err(Error::Unavailable(_))));
+    guard.release().unwrap();
     server.process.thaw();
     c.wait_for_info("lock_acquired_total", 3);
     c.eventually("DBSIZE", "0");
@@ -152,16 +124,12 @@ fn a_minimum_hold_that_the_server_would_refuse_fails_before_the_work() {
 }
 
 #[test]
-fn a_full_server_that_refuses_only_at_the_first_call_costs_the_holder_nothing() {
+fn a_server_with_no_room_for_a_poll_costs_the_holder_nothing() {
     let server = Server::with("maxclients 2");
-    let (mut c, info) = (server.conn(), server.client().get_connection_info().clone());
+    let (client, mut c) = (Client::new(server.client()), server.conn());
     c.wait_for_info("connected_clients", 1);
-    // With no handshake, connecting seems to work.
-    let source = redis::Client::open(info.set_redis_settings(RedisConnectionInfo::default().set_skip_set_lib_name()));
-    let client = Client::new(source.unwrap());
     let guard = client.acquire("k", Terms::exclusive()).unwrap();
-    c.ok("CONFIG SET maxclients 1");
-    assert!(matches!(client.acquire("k", Terms::exclusive().wait(ms(300))), Err(Error::Busy)));
+    assert!(matches!(client.acquire("k", Terms::exclusive().wait(ms(300))), Err(Error::Unavailable(_))));
     guard.release().unwrap();
 }
 

@@ -69,7 +69,7 @@ fn one_frozen_node_does_not_stall_it() {
 #[test]
 fn renewal_needs_a_majority_and_no_more() {
     let mut servers = three();
-    let redlock = over(&servers, renewed(1200).retry_for(ms(50)));
+    let redlock = over(&servers, renewed(1200));
     let guard = redlock.lock("k").unwrap();
     servers.iter().for_each(|server| server.conn().eventually("DBSIZE", "1"));
     servers[0].process.freeze();
@@ -77,30 +77,50 @@ fn renewal_needs_a_majority_and_no_more() {
     servers[1].process.kill();
     assert!(guard.validity().wait_for_end(PATIENCE));
     servers[0].process.kill();
-    assert!(matches!(redlock.lock("other"), Err(Error::NoMajority(_))));
+    assert!(matches!(redlock.try_lock("other"), Err(Error::NoMajority(_))));
 }
 
 #[test]
-fn a_majority_that_comes_after_the_lease_does_not_count() {
+fn grants_that_come_after_their_leases_do_not_count() {
     let servers = three();
-    let redlock = over(&servers, renewed(100).timeout(PATIENCE));
-    servers.iter().for_each(|server| server.conn().ok("CLIENT PAUSE 1000 WRITE"));
+    let proxies = servers.each_ref().map(|server| Proxy::to(server.port));
+    proxies[..2].iter().for_each(|proxy| proxy.delay_replies(ms(150)));
+    let redlock = Redlock::new(proxies.iter().map(Proxy::client), renewed(100).timeout(PATIENCE));
     assert!(redlock.try_lock("k").unwrap().is_none());
 }
 
 #[test]
-fn only_the_first_of_its_threads_votes() {
+fn a_node_counts_only_with_its_replicas() {
+    let servers = three();
+    let _first = servers[0].replica("");
+    let redlock = over(&servers, Options::default().replicas(1));
+    let Err(Error::NoMajority(Some(cause))) = redlock.try_lock("k") else { panic!("one node is no majority") };
+    assert!(matches!(*cause, Error::NotReplicated(_)), "{cause}");
+    let _second = servers[1].replica("");
+    redlock.with_prefix("app:").lock("k").unwrap().release().unwrap();
+}
+
+#[test]
+fn a_mistake_on_a_majority_ends_a_wait_without_limit() {
+    let servers = three();
+    servers[0].conn().ok("SET k text");
+    over(&servers, Options::default()).lock("k").unwrap().release().unwrap();
+    servers[1].conn().ok("SET k text");
+    let Err(Error::NoMajority(Some(cause))) = over(&servers, Options::default()).lock("k") else { panic!("no error") };
+    assert!(matches!(*cause, Error::WrongType), "{cause}");
+    assert!(matches!(over(&[], Options::default()).lock("k"), Err(Error::Invalid(_))));
+}
+
+#[test]
+fn its_threads_do_not_vote_while_one_of_them_holds() {
     let servers = three();
     let redlock = over(&servers, Options::default());
     thread::scope(|scope| {
         let guard = redlock.lock("k").unwrap();
         (0..40).for_each(|_| _ = scope.spawn(|| redlock.lock("k").unwrap().release().unwrap()));
-        let started = Instant::now();
-        thread::sleep(ms(1000));
+        assert!(!guard.validity().wait_for_end(ms(500)));
         let stats = servers[0].conn().info("cmdstat_lock.acquire");
-        let votes: u128 = stats["calls=".len()..].split(',').next().unwrap().parse().unwrap();
-        // One thread pauses for at least 25 ms, after a few shorter pauses.
-        assert!(votes < 15 + started.elapsed().as_millis() / 25, "{votes} votes");
+        assert!(stats.starts_with("calls=1,"), "{stats}");
         guard.release().unwrap();
     });
 }
@@ -117,11 +137,13 @@ fn a_guard_whose_lease_has_ended_does_not_keep_its_threads_waiting() {
 #[test]
 fn all_its_threads_hear_in_time_that_there_is_no_majority() {
     let servers = three();
-    let redlock = over(&servers, Options::default().timeout(ms(500)).retry_for(ms(200)));
+    let redlock = over(&servers, Options::default().timeout(ms(500)));
     servers[..2].iter().for_each(|server| server.process.freeze());
     let started = Instant::now();
     thread::scope(|scope| {
-        (0..40).for_each(|_| _ = scope.spawn(|| assert!(matches!(redlock.lock("k"), Err(Error::NoMajority(_))))));
+        (0..40).for_each(|_| {
+            _ = scope.spawn(|| assert!(matches!(redlock.try_lock_for("k", ms(200), LONG), Err(Error::NoMajority(_)))))
+        });
     });
     assert!(started.elapsed() < ms(10_000), "one after another, they would take 20 s");
 }

@@ -1,8 +1,10 @@
-use lock_harness::{Proxy, Server};
+use std::thread;
+
+use lock_harness::{Direction, Proxy, Server};
 use redis::Cmd;
 use redis_lock_client::{Client, Error, Options};
 
-use crate::ms;
+use crate::LONG;
 
 #[test]
 fn dropped_replies_leave_the_depth_right_and_leak_nothing() {
@@ -28,10 +30,30 @@ fn dropped_replies_leave_the_depth_right_and_leak_nothing() {
 fn giving_up_on_an_unknown_outcome_cancels_the_grant() {
     let server = Server::start();
     let (proxy, mut c) = (Proxy::to(server.port), server.conn());
-    let lock = Client::with_options(proxy.client(), Options::default().retry_for(ms(0))).handle("k");
-    proxy.drop_reply_to("LOCK.ACQUIRE");
+    let lock = Client::with_options(proxy.client(), Options::default().lease(LONG)).handle("k");
+    assert!(!lock.is_locked().unwrap());
+    proxy.stall(Direction::Replies);
     assert!(matches!(lock.try_lock(), Err(Error::Unavailable(_))));
-    assert_eq!((c.info_int("lock_acquired_total"), c.int("DBSIZE")), (1, 0));
+    c.expect("DBSIZE", "1");
+    proxy.resume(Direction::Replies);
+    c.eventually("DBSIZE", "0");
+}
+
+#[test]
+fn a_wait_whose_mailbox_has_lapsed_is_sent_again() {
+    let server = Server::start();
+    let (proxy, mut c) = (Proxy::to(server.port), server.conn());
+    c.int("LOCK.ACQUIRE k other 600000");
+    let lock = Client::new(proxy.client()).handle("k");
+    let waiter = thread::spawn(move || lock.lock().map(drop));
+    c.wait_for_info("blocked_clients", 1);
+    proxy.refuse_connections(true);
+    proxy.cut_connections();
+    c.wait_for_info("lock_waiters", 0);
+    proxy.refuse_connections(false);
+    c.wait_for_info("lock_waiters", 1);
+    c.expect("DEL k", "1");
+    waiter.join().unwrap().unwrap();
 }
 
 #[test]

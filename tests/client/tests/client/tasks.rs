@@ -124,3 +124,12 @@ fn a_runtime_that_shuts_down_leaves_nothing() {
     c.eventually("DBSIZE", "0");
     c.wait_for_info("lock_waiters", 0);
 }
+
+#[tokio::test]
+async fn the_blocking_client_works_inside_a_task() {
+    let server = Server::start();
+    let lock = redis_lock_client::Client::new(server.client()).handle("k");
+    // More than tokio lets a task do before it must yield.
+    (0..200).for_each(|_| drop(lock.lock().unwrap()));
+    assert_eq!(server.conn().info_int("lock_released_total"), 200);
+}

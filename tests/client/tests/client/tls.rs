@@ -1,21 +1,26 @@
-use std::thread;
+use std::{fs, thread};
 
-use lock_harness::{Authority, PATIENCE, Server, wait_until};
+use lock_harness::{Authority, PATIENCE, Server};
 use redis::cluster::ClusterClient;
-use redis::{RedisConnectionInfo, TlsCertificates};
-use redis_lock_client::{Client, Error, Options, Sentinel, Source, Terms};
+use redis::{ClientTlsConfig, RedisConnectionInfo, TlsCertificates};
+use redis_lock_client::{Client, Error, Sentinel, Source, Terms};
 
+const ASKS: &str = "tls-auth-clients yes";
+
+/// The servers' own certificate is good for a client too.
 fn trusting(authority: &Authority) -> TlsCertificates {
-    TlsCertificates { client_tls: None, root_cert: Some(authority.pem()) }
+    let [client_cert, client_key] =
+        ["server.pem", "server.key"].map(|name| fs::read(authority.file().with_file_name(name)).unwrap());
+    TlsCertificates { client_tls: Some(ClientTlsConfig { client_cert, client_key }), root_cert: Some(authority.pem()) }
 }
 
-/// With no connection to block on, so that the waiter needs the subscription too.
+/// A waiter needs the connection for polls too.
 fn hands_over(source: impl Source, server: &Server, key: &'static str) {
-    let (client, mut c) = (Client::with_options(source, Options::default().connections(2)), server.conn());
+    let (client, mut c) = (Client::new(source), server.conn());
     let terms = Terms::exclusive().wait(PATIENCE);
     let guard = client.acquire(key, terms).unwrap();
     let waiter = thread::spawn(move || client.acquire(key, terms).unwrap().fence());
-    wait_until("it subscribes", || c.run("PUBSUB CHANNELS").contains("__lock__:"));
+    c.wait_for_info("lock_waiters", 1);
     let fence = guard.fence();
     guard.release().unwrap();
     assert!(waiter.join().unwrap() > fence);
@@ -25,7 +30,7 @@ fn hands_over(source: impl Source, server: &Server, key: &'static str) {
 #[ignore = "needs openssl"]
 fn one_server_is_reached_over_tls() {
     let authority = Authority::generate();
-    let (server, url) = authority.server("");
+    let (server, url) = authority.server(ASKS);
     hands_over(redis::Client::build_with_tls(url, trusting(&authority)).unwrap(), &server, "k");
 }
 
@@ -33,7 +38,7 @@ fn one_server_is_reached_over_tls() {
 #[ignore = "needs openssl"]
 fn a_primary_is_found_through_a_sentinel_over_tls() {
     let authority = Authority::generate();
-    let ([primary, _sentinel], url) = authority.sentinel("user locker on >secret ~* &* +@all");
+    let ([primary, _sentinel], url) = authority.sentinel(&format!("{ASKS}\nuser locker on >secret ~* &* +@all"));
     primary.conn().ok("ACL SETUSER default -lock.acquire");
     let login = RedisConnectionInfo::default().set_username("locker").set_password("secret");
     hands_over(Sentinel::new([url], "locks").unwrap().with_tls(trusting(&authority), login), &primary, "k");
@@ -43,7 +48,7 @@ fn a_primary_is_found_through_a_sentinel_over_tls() {
 #[ignore = "needs openssl"]
 fn a_cluster_node_that_is_no_seed_is_reached_over_tls() {
     let authority = Authority::generate();
-    let (cluster, url) = authority.cluster("");
+    let (cluster, url) = authority.cluster(ASKS);
     hands_over(ClusterClient::builder([url]).certs(trusting(&authority)).build().unwrap(), &cluster.nodes[1], "a");
 }
 
@@ -55,4 +60,15 @@ fn a_certificate_from_another_authority_is_refused_at_once() {
     let client = Client::new(redis::Client::build_with_tls(url, trusting(&Authority::generate())).unwrap());
     let error = client.acquire("k", Terms::exclusive().wait(PATIENCE)).err().unwrap();
     assert!(matches!(error, Error::Redis(_)) && error.to_string().contains("certificate"), "{error}");
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_missing_client_certificate_ends_a_wait_without_limit() {
+    let authority = Authority::generate();
+    let (_server, url) = authority.server(ASKS);
+    let certificates = TlsCertificates { client_tls: None, ..trusting(&authority) };
+    let client = Client::new(redis::Client::build_with_tls(url, certificates).unwrap());
+    let error = client.acquire("k", Terms::exclusive()).err().unwrap();
+    assert!(matches!(error, Error::Redis(_)) && error.to_string().contains("ertificate"), "{error}");
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 use lock_harness::{Cluster, PATIENCE, Proxy, Sentinels, Server, wait_until};
 use redis::Cmd;
 use redis::cluster::{ClusterClient, NodeAddress};
-use redis_lock_client::{Client, Error, Lease, Options, Sentinel};
+use redis_lock_client::{Client, Error, Lease, Options, Sentinel, Source};
 
 use crate::{LONG, ms, renewed};
 
@@ -12,21 +12,18 @@ use crate::{LONG, ms, renewed};
 fn a_grant_counts_only_once_replicas_have_it() {
     let primary = Server::start();
     let (replica, mut c) = (primary.replica(""), primary.conn());
-    // A new replica is sent nothing until its first acknowledgement, which can take a second.
-    c.ok("SET warm-up 1");
-    c.expect("WAIT 1 0", "1");
-    let client = Client::with_options(primary.client(), renewed(3000).replicas(1).timeout(ms(1500)));
+    let client = Client::with_options(primary.client(), renewed(3000).replicas(1));
     let lock = client.handle("k");
     let guard = lock.lock().unwrap();
     replica.conn().expect(&format!("LOCK.HELD k {}", guard.token()), "1");
     replica.process.freeze();
-    assert!(matches!(client.handle("j").lock(), Err(Error::NotReplicated { acknowledged: 0, required: 1 })));
-    c.expect("EXISTS j", "0");
+    assert!(matches!(client.handle("j").try_lock(), Err(Error::NotReplicated(_))));
+    c.eventually("EXISTS j", "0");
     assert!(guard.validity().wait_for_end(PATIENCE), "nor does a renewal count");
 }
 
 fn through(sentinels: &Sentinels, options: Options) -> Client {
-    Client::with_options(Sentinel::new(sentinels.urls(), Sentinels::SERVICE).unwrap(), options.retry_for(PATIENCE))
+    Client::with_options(Sentinel::new(sentinels.urls(), Sentinels::SERVICE).unwrap(), options)
 }
 
 #[test]
@@ -38,7 +35,7 @@ fn a_guard_outlives_its_frozen_primary_and_a_frozen_sentinel() {
     sentinels.servers[1].catch_up_with(&sentinels.servers[0]);
     sentinels.sentinels[0].process.freeze();
     sentinels.servers[0].process.freeze();
-    guard.renew(ms(600_000)).unwrap();
+    wait_until("it is renewed", || guard.renew(ms(600_000)).is_ok());
     assert!(rival.try_lock().unwrap().is_none());
     let fence = guard.fence();
     guard.release().unwrap();
@@ -71,7 +68,7 @@ fn a_planned_sentinel_failover_gives_no_second_holder_and_moves_the_waiter() {
 fn a_guard_and_a_waiter_follow_their_slot_through_a_cluster() {
     let cluster = Cluster::start(2, true, "");
     let source = ClusterClient::new(cluster.urls()).unwrap();
-    let options = Options::default().lease(Lease::Renewed(ms(60_000))).retry_for(PATIENCE);
+    let options = Options::default().lease(Lease::Renewed(ms(60_000)));
     let (client, acknowledged) =
         (Client::with_options(source.clone(), options), Client::with_options(source, options.replicas(1)));
     for key in ["a", "b"] {
@@ -85,7 +82,7 @@ fn a_guard_and_a_waiter_follow_their_slot_through_a_cluster() {
     assert_eq!(guard.call::<i64>(&Cmd::incr("{b}t", 1)).unwrap(), 1);
     assert_eq!(cluster.owner("b"), 1);
     cluster.fail_over(1);
-    guard.renew(ms(60_000)).unwrap();
+    wait_until("it is renewed", || guard.renew(ms(60_000)).is_ok());
     assert!(!waiter.is_finished());
     let fence = guard.fence();
     guard.release().unwrap();
@@ -97,7 +94,7 @@ fn a_guard_and_a_waiter_outlive_a_frozen_cluster_primary() {
     let cluster = Cluster::start(3, true, "cluster-node-timeout 1500");
     // The only seed is the node that freezes, and the lease is shorter than 16 retries on it.
     let source = ClusterClient::new([cluster.nodes[0].url()]).unwrap();
-    let client = Client::with_options(source, renewed(12_000).timeout(ms(1000)).retry_for(PATIENCE));
+    let client = Client::with_options(source, renewed(12_000).timeout(ms(1000)));
     let lock = client.handle("b");
     let guard = lock.lock().unwrap();
     let waiter = thread::spawn(move || client.handle("b").lock().unwrap().fence());
@@ -115,10 +112,10 @@ fn a_guard_and_a_waiter_outlive_a_frozen_cluster_primary() {
 }
 
 #[test]
-fn retry_for_holds_whatever_is_wrong_with_a_cluster() {
+fn a_try_ends_whatever_is_wrong_with_a_cluster() {
     let mut cluster = Cluster::start(2, false, "cluster-node-timeout 500");
     let source = ClusterClient::new(cluster.urls()).unwrap();
-    let new_client = || Client::with_options(source.clone(), Options::default().timeout(ms(500)).retry_for(ms(300)));
+    let new_client = || Client::with_options(source.clone(), Options::default().timeout(ms(500)));
     let used = new_client();
     used.handle("b").lock().unwrap().release().unwrap();
     let gives_up = |words: &str| {
@@ -164,12 +161,39 @@ fn a_cluster_client_s_settings_are_used_and_its_retries_are_not() {
 #[test]
 fn a_lock_works_in_a_slot_that_is_half_moved() {
     let cluster = Cluster::start(2, false, "");
-    let lock = Client::new(ClusterClient::new(cluster.urls()).unwrap()).handle("b");
+    let client = Client::new(ClusterClient::new(cluster.urls()).unwrap());
+    let lock = client.handle("b");
     let guard = lock.lock().unwrap();
     cluster.open_slot(cluster.slot("b"), 0, 1);
     cluster.move_keys(cluster.slot("b"), 0, 1);
     guard.renew(ms(60_000)).unwrap();
+    let waiter = thread::spawn(move || client.handle("b").lock().unwrap().fence());
+    cluster.nodes[1].conn().wait_for_info("lock_waiters", 1);
+    let fence = guard.fence();
     guard.release().unwrap();
-    let _guard = lock.lock().unwrap();
-    cluster.nodes[1].conn().expect("DBSIZE", "1");
+    assert!(waiter.join().unwrap() > fence);
+}
+
+#[test]
+fn an_idle_waiter_leaves_a_primary_that_sentinel_has_replaced() {
+    let sentinels = Sentinels::start("");
+    let (old, new) = (&sentinels.servers[0], &sentinels.servers[1]);
+    // So that it is never demoted.
+    old.conn().ok("ACL SETUSER default -slaveof -replicaof");
+    old.conn().int("LOCK.ACQUIRE k other 600000");
+    let client = through(&sentinels, Options::default());
+    let waiter = thread::spawn(move || client.handle("k").lock().map(drop));
+    old.conn().wait_for_info("lock_waiters", 1);
+    sentinels.fail_over();
+    new.conn().wait_for_info("lock_waiters", 1);
+    new.conn().expect("DEL k", "1");
+    waiter.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_source_of_the_user_s_own_can_connect_through_the_sentinels() {
+    let sentinels = Sentinels::start("");
+    let mut link = Sentinel::new(sentinels.urls(), Sentinels::SERVICE).unwrap().connect(PATIENCE).unwrap();
+    Cmd::set("t", 1).exec(&mut *link).unwrap();
+    sentinels.servers[0].conn().expect("GET t", "1");
 }

@@ -6,8 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use redis_lock_client::{
-    Client, Error, Guard, Lease, Owner, Permit, Read, Redlock, RedlockGuard, Result, Source, Terms, Validity,
-    Write, redis,
+    Client, Error, Guard, Lease, Owner, Permit, Read, Redlock, RedlockGuard, Result, Source, Terms, Validity, Write,
+    redis,
 };
 use serde_json::{Value, json};
 
@@ -39,7 +39,11 @@ impl Face for Threads {
     }
 
     fn open(&mut self, source: impl Source, request: &Request) {
-        let client = request.label.as_deref().into_iter().fold(Client::with_options(source, request.options()), Client::with_label);
+        let client = request
+            .label
+            .as_deref()
+            .into_iter()
+            .fold(Client::with_options(source, request.options()), Client::with_label);
         let client = request.prefix.iter().fold(client, Client::with_prefix);
         self.library = Some(Library::Client(client));
     }

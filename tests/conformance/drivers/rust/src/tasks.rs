@@ -44,7 +44,11 @@ impl Face for Tasks {
     }
 
     fn open(&mut self, source: impl Source, request: &Request) {
-        let client = request.label.as_deref().into_iter().fold(Client::with_options(source, request.options()), Client::with_label);
+        let client = request
+            .label
+            .as_deref()
+            .into_iter()
+            .fold(Client::with_options(source, request.options()), Client::with_label);
         let client = request.prefix.iter().fold(client, Client::with_prefix);
         self.client = Some(client);
     }
@@ -63,7 +67,7 @@ impl Face for Tasks {
         }
         let start = || {
             let (requests, inbox) = mpsc::unbounded_channel();
-            self.runtime.spawn(run_owner(self.client(), inbox));
+            self.runtime.spawn(run_owner(self.client.clone().expect("it is open"), inbox));
             requests
         };
         let owner = self.owners.entry(request.owner.clone()).or_insert_with(start);

@@ -1,18 +1,17 @@
-//! Waiting without NOTIFY, sources of the user's own, and how handles resend and connect.
+//! Sources of the user's own, and how the client connects.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lock_harness::{Cluster, Direction, PATIENCE, Proxy, Server, wait_until};
+use lock_harness::{Cluster, PATIENCE, Proxy, Server, wait_until};
 use redis::cluster::ClusterClient;
 use redis::{Cmd, Connection, ConnectionLike, RedisResult, Value};
 use redis_lock_client::{Client, Error, Link, Lock, Options, Redlock, RedlockGuard, Source, Terms, Validity};
 
-use crate::{LONG, ms, renewed};
+use crate::{ms, renewed};
 
-/// More than could block within the limit of connections. They all do, as they have no other way to be told.
-fn all_block_and_are_served_in_order(client: Client, server: &Server) {
+fn all_are_served_in_order(client: Client, server: &Server) {
     let (lock, mut c) = (client.handle("lock:k"), server.conn());
     let guard = lock.lock().unwrap();
     assert_eq!(guard.call::<i64>(&Cmd::incr("lock:{lock:k}", 1)).unwrap(), 1);
@@ -23,21 +22,45 @@ fn all_block_and_are_served_in_order(client: Client, server: &Server) {
         waiter
     };
     let waiters: Vec<_> = (1..=25).map(join).collect();
-    c.wait_for_info("blocked_clients", 25);
+    // The client's two, and this one.
+    c.wait_for_info("connected_clients", 3);
     guard.release().unwrap();
     assert!(waiters.into_iter().map(|waiter| waiter.join().unwrap()).is_sorted());
 }
 
 #[test]
-fn it_waits_under_an_acl_without_the_channel() {
+fn it_needs_only_the_lock_commands_in_either_protocol() {
     let server = Server::start();
-    let commands = ["acquire", "release", "renew", "cancel", "held", "info", "token", "downgrade", "call"];
-    let commands = commands.map(|name| format!("+lock.{name}")).join(" ");
-    server.conn().ok(&format!("ACL SETUSER locker on >change-me ~lock:* +incrby {commands}"));
+    let commands = ["acquire", "release", "renew", "cancel", "poll", "call"].map(|name| format!("+lock.{name}"));
+    server.conn().ok(&format!("ACL SETUSER locker on >change-me ~lock:* +incrby {}", commands.join(" ")));
     for protocol in ["resp2", "resp3"] {
         let url = format!("redis://locker:change-me@127.0.0.1:{}/?protocol={protocol}", server.port);
-        all_block_and_are_served_in_order(Client::new(redis::Client::open(url).unwrap()), &server);
+        all_are_served_in_order(Client::new(redis::Client::open(url).unwrap()), &server);
         server.conn().ok("FLUSHALL");
+    }
+}
+
+#[test]
+fn a_wait_that_may_not_poll_fails_and_leaves_no_place() {
+    let server = Server::start();
+    let mut c = server.conn();
+    c.int("LOCK.ACQUIRE k other 600000");
+    c.ok("ACL SETUSER default -lock.poll");
+    let client = Client::new(server.client());
+    let error = client.acquire("k", Terms::exclusive()).err().unwrap();
+    assert!(error.to_string().contains("lock.poll"), "{error}");
+    wait_until("it has cancelled", || !c.info("cmdstat_lock.cancel").is_empty());
+    assert_eq!(c.info_int("lock_waiters"), 0);
+}
+
+#[test]
+fn a_guarded_call_replies_in_the_user_s_protocol() {
+    let server = Server::start();
+    server.conn().expect("HSET h field value", "1");
+    for (protocol, is_map) in [("resp2", false), ("resp3", true)] {
+        let client = Client::new(redis::Client::open(format!("{}/?protocol={protocol}", server.url())).unwrap());
+        let reply: Value = client.acquire("k", Terms::exclusive()).unwrap().call(&Cmd::hgetall("h")).unwrap();
+        assert_eq!(matches!(reply, Value::Map(_)), is_map, "{reply:?}");
     }
 }
 
@@ -81,15 +104,43 @@ impl ConnectionLike for Wrapped {
 #[test]
 fn it_waits_through_a_link_of_the_user_s_own() {
     let server = Server::start();
-    all_block_and_are_served_in_order(Client::new(Own(server.client())), &server);
+    all_are_served_in_order(Client::new(Own(server.client())), &server);
+}
+
+struct Plain(redis::Client);
+
+impl Source for Plain {
+    fn connect(&self, timeout: Duration) -> RedisResult<Box<dyn Link>> {
+        self.0.connect(timeout)
+    }
+}
+
+#[test]
+fn a_plain_connection_of_the_user_s_own_is_pipelined() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port);
+    let client = Client::with_options(Plain(proxy.client()), Options::default().timeout(ms(10_000)));
+    // One after another, these would take 20 s.
+    proxy.delay_replies(ms(100));
+    let guards = client.acquire_all((0..200).map(|key| key.to_string()), Terms::exclusive().wait(ms(0))).unwrap();
+    proxy.delay_replies(ms(0));
+    assert_eq!(guards.len(), 200);
+}
+
+#[test]
+fn a_guarded_call_runs_once_after_such_a_link_was_closed() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port);
+    let guard = Client::new(Own(proxy.client())).acquire("k", Terms::exclusive()).unwrap();
+    proxy.cut_connections();
+    assert_eq!(guard.call::<i64>(&Cmd::incr("t", 1)).unwrap(), 1);
+    assert!(matches!(guard.call::<i64>(&Cmd::lpop("t", None)), Err(Error::WrongType)) && guard.is_valid());
 }
 
 #[test]
 fn such_a_link_renews_and_waits_for_replicas() {
     let primary = Server::start();
-    let (replica, mut c) = (primary.replica(""), primary.conn());
-    c.ok("SET warm-up 1");
-    c.expect("WAIT 1 0", "1");
+    let replica = primary.replica("");
     let client = Client::with_options(Own(primary.client()), renewed(2400).replicas(1).timeout(ms(800)));
     let guards = client.acquire_all(["a", "b", "c"], Terms::exclusive()).unwrap();
     assert!(!guards[0].validity().wait_for_end(ms(2500)) && guards.iter().all(|guard| guard.is_valid()));
@@ -120,57 +171,24 @@ fn a_cluster_connection_of_the_user_s_own_works_and_cannot_stretch_a_wait() {
 }
 
 #[test]
-fn waiters_that_all_block_leave_the_holder_its_connection() {
-    let server = Server::with("maxclients 20");
-    server.conn().ok("ACL SETUSER default resetchannels");
-    let (client, mut c) = (Client::with_options(server.client(), renewed(2400)), server.conn());
-    let lock = client.handle("k");
-    let guard = lock.lock().unwrap();
-    let wait = |_| {
-        let lock = client.handle("k");
-        thread::spawn(move || lock.lock().unwrap().release().unwrap())
-    };
-    let waiters: Vec<_> = (0..30).map(wait).collect();
-    c.wait_for_info("lock_waiters", 30);
-    assert!(!guard.validity().wait_for_end(ms(2500)));
-    guard.release().unwrap();
-    waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
-}
-
-#[test]
-fn a_module_that_lacks_an_option_is_named() {
+fn a_handle_s_try_ends_in_an_outage_and_its_lock_outlasts_it() {
     let server = Server::start();
     let proxy = Proxy::to(server.port);
-    proxy.rewrite(Direction::Requests, "PERMITS", "UNKNOWN");
-    let refusal = Client::new(proxy.client()).acquire("k", Terms::permits(1, 2));
-    assert!(matches!(refusal, Err(Error::ModuleTooOld(_))));
-    server.conn().expect("EXISTS k", "0");
-}
-
-#[test]
-fn a_handle_resends_for_retry_for_unless_waits_are_bounded() {
-    let server = Server::start();
-    let (proxy, options) = (Proxy::to(server.port), Options::default().timeout(ms(300)).retry_for(PATIENCE));
     proxy.refuse_connections(true);
-    let patient = Client::with_options(proxy.client(), options);
-    let lock = patient.handle("k");
-    let trying = thread::spawn(move || lock.try_lock_for(ms(0), LONG).map(|guard| guard.is_some()));
-    let bounded = Client::with_options(proxy.client(), options.bounded_waits(true)).handle("k");
-    assert!(matches!(bounded.try_lock_for(ms(300), LONG), Err(Error::Unavailable(_))));
-    assert!(matches!(patient.acquire("k", Terms::exclusive().wait(ms(300))), Err(Error::Unavailable(_))));
-    assert!(!trying.is_finished());
-    let unbounded = Client::with_options(proxy.client(), options.bounded_waits(false).retry_for(ms(50)));
-    assert!(matches!(unbounded.acquire("k", Terms::exclusive()), Err(Error::Unavailable(_))));
+    let client = Client::with_options(proxy.client(), Options::default().timeout(ms(500)));
+    let lock = client.handle("k");
+    let waiting = thread::spawn(move || lock.lock().map(drop));
+    assert!(matches!(client.handle("k").try_lock(), Err(Error::Unavailable(_))));
+    assert!(!waiting.is_finished());
     proxy.refuse_connections(false);
-    assert!(trying.join().unwrap().unwrap());
+    waiting.join().unwrap().unwrap();
 }
 
 #[test]
-fn a_client_with_one_user_has_one_connection_and_none_once_it_is_dropped() {
+fn a_client_that_never_waits_has_one_connection_and_none_once_it_is_dropped() {
     let server = Server::start();
-    let (proxy, mut c) = (Proxy::to(server.port), server.conn());
+    let proxy = Proxy::to(server.port);
     let lock = Client::new(proxy.client()).handle("k");
-    c.int("LOCK.ACQUIRE k other 100");
     for _ in 0..3 {
         lock.lock().unwrap().release().unwrap();
     }

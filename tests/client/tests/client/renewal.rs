@@ -49,8 +49,8 @@ fn renewal_stops_with_its_guard_and_a_fixed_lease_ends() {
 fn loss_is_signalled_before_anyone_else_can_have_the_lock() {
     let server = Server::start();
     let proxy = Proxy::to(server.port);
-    // The watchdog hangs in its renewal for far longer than the lease.
-    let lock = Client::with_options(proxy.client(), renewed(900).timeout(PATIENCE).retry_for(ms(0))).handle("k");
+    // A renewal hangs for far longer than the lease.
+    let lock = Client::with_options(proxy.client(), renewed(900).timeout(PATIENCE)).handle("k");
     let guard = lock.lock().unwrap();
     let mut rival = server.blocked("LOCK.ACQUIRE k rival 600000 BLOCK 0");
     proxy.black_hole(true);
