@@ -57,6 +57,11 @@ impl Adapter {
         }
     }
 
+    /// Opens the connection for polls in the background, so that a renewal that is told LATER needs no new one.
+    pub fn prepare_to_poll(&self, key: &[u8]) {
+        drop(self.topology.node(key).map(|node| node.connect(Channel::Polls, &self.context)));
+    }
+
     /// Asks Sentinel or Cluster for the primaries, unless that was just done. It goes on if the future is dropped.
     pub fn refresh(&self) -> impl Future<Output = RedisResult<()>> + use<> {
         let attempt = self.refreshing.get(|()| false, || self.topology.clone().refresh(self.context.clone()));

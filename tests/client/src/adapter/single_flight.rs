@@ -8,7 +8,7 @@ use redis::RedisResult;
 use crate::runtime::locked;
 
 /// An attempt, which gives its result and when it ended.
-type Attempt<T> = Shared<BoxFuture<'static, (RedisResult<T>, Instant)>>;
+pub(super) type Attempt<T> = Shared<BoxFuture<'static, (RedisResult<T>, Instant)>>;
 
 /// Lets any number of callers share one attempt to connect or to refresh.
 pub(super) struct SingleFlight<T> {

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use redis::{ErrorKind, RedisError, RedisResult};
 
 use super::connection::{Channel, Connection, Context, Endpoint};
-use super::single_flight::SingleFlight;
+use super::single_flight::{Attempt, SingleFlight};
 use crate::error::is_transient;
 
 const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
@@ -56,9 +56,14 @@ impl Node {
         Arc::new(Self { endpoint, connections: [CONNECT_INTERVAL; 2].map(SingleFlight::new) })
     }
 
-    pub(super) async fn connection(&self, channel: Channel, context: &Context) -> RedisResult<Arc<Connection>> {
+    /// It goes on if the result is dropped.
+    pub(super) fn connect(&self, channel: Channel, context: &Context) -> Attempt<Arc<Connection>> {
         let open = || Connection::open(self.endpoint.clone(), channel, context.clone());
-        let connection = self.connections[channel as usize].get(|open| open.check().is_ok(), open).await.0?;
+        self.connections[channel as usize].get(|open| open.check().is_ok(), open)
+    }
+
+    pub(super) async fn connection(&self, channel: Channel, context: &Context) -> RedisResult<Arc<Connection>> {
+        let connection = self.connect(channel, context).await.0?;
         connection.check().map(|()| connection)
     }
 }

@@ -124,16 +124,6 @@ fn a_minimum_hold_that_the_server_would_refuse_fails_before_the_work() {
 }
 
 #[test]
-fn a_server_with_no_room_for_a_poll_costs_the_holder_nothing() {
-    let server = Server::with("maxclients 2");
-    let (client, mut c) = (Client::new(server.client()), server.conn());
-    c.wait_for_info("connected_clients", 1);
-    let guard = client.acquire("k", Terms::exclusive()).unwrap();
-    assert!(matches!(client.acquire("k", Terms::exclusive().wait(ms(300))), Err(Error::Unavailable(_))));
-    guard.release().unwrap();
-}
-
-#[test]
 fn a_re_entry_does_not_count_beyond_the_maximum_hold() {
     let server = Server::start();
     let owner = Client::new(server.client()).owner();

@@ -185,16 +185,16 @@ fn a_handle_s_try_ends_in_an_outage_and_its_lock_outlasts_it() {
 }
 
 #[test]
-fn a_client_that_never_waits_has_one_connection_and_none_once_it_is_dropped() {
-    let server = Server::start();
+fn a_holder_that_never_waited_is_ready_to_poll_and_a_dropped_client_has_no_connection() {
+    // So that no grant has to wait for the disk.
+    let server = Server::with("lock.restart-guard no");
     let proxy = Proxy::to(server.port);
     let lock = Client::new(proxy.client()).handle("k");
-    for _ in 0..3 {
-        lock.lock().unwrap().release().unwrap();
-    }
-    assert_eq!(proxy.connections(), 1);
+    let guard = lock.lock().unwrap();
+    wait_until("it has both", || proxy.connections() == 2);
+    drop(guard);
     drop(lock);
-    wait_until("it is closed", || proxy.connections() == 0);
+    wait_until("they are closed", || proxy.connections() == 0);
 }
 
 /// It is enough that this compiles.
