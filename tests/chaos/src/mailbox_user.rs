@@ -37,7 +37,7 @@ impl MailboxUser {
 
     pub fn take_a_turn(&mut self) {
         let (key, lease) =
-            if self.actor.rng.bool() { (EXPIRING_KEY, EXPIRING_LEASE) } else { (self.actor.key(), LEASE) };
+            if self.actor.rng.u8(..4) == 0 { (self.actor.key(), LEASE) } else { (EXPIRING_KEY, EXPIRING_LEASE) };
         let (token, lease_ms) = (uuid::Uuid::new_v4().to_string(), lease.as_millis() as u64);
         let command = |name| cmd(name).arg(key).arg(&token).clone();
         self.actor.record(Step::Asked { key: key.into(), mode: Mode::Exclusive });
