@@ -110,8 +110,11 @@ impl MailboxUser {
             if let Some((_, _, reply, lease_ms)) = answers.into_iter().find(|(_, of, ..)| of == id) {
                 self.actor.record(Step::Answered);
                 let from = if self.plant == Some(Plant::LateLeases) { monotonic_us() } else { sent_at };
-                let Value::Int(number) = reply else { return Some(Err(text(&reply))) };
-                return Some(Ok((number as u64, lease_end(from, lease_ms))));
+                return Some(match reply {
+                    Value::Int(_) if lease_ms == 0 => Err("the hold is over".into()),
+                    Value::Int(number) => Ok((number as u64, lease_end(from, lease_ms))),
+                    other => Err(text(&other)),
+                });
             }
         }
     }
