@@ -151,7 +151,12 @@ impl Deployment {
         for server in self.servers() {
             let mut conn = server.conn();
             if conn.info("role") == "master" {
-                conn.ok("FLUSHALL");
+                // A place outlives its client for a while, and a flush hands the lock to it.
+                wait_until("nothing is left", || {
+                    let has_no_waiter = conn.info("lock_waiters") == "0";
+                    conn.ok("FLUSHALL");
+                    has_no_waiter && conn.info("lock_grants_stopped") == "0"
+                });
             }
         }
     }
