@@ -37,7 +37,7 @@ impl MailboxUser {
 
     pub fn take_a_turn(&mut self) {
         let (key, lease) =
-            if self.actor.rng.bool() { (EXPIRING_KEY, EXPIRING_LEASE) } else { (self.actor.key(), LEASE) };
+            if self.actor.rng.u8(..4) == 0 { (self.actor.key(), LEASE) } else { (EXPIRING_KEY, EXPIRING_LEASE) };
         let (token, lease_ms) = (uuid::Uuid::new_v4().to_string(), lease.as_millis() as u64);
         let command = |name| cmd(name).arg(key).arg(&token).clone();
         self.actor.record(Step::Asked { key: key.into(), mode: Mode::Exclusive });
@@ -110,8 +110,11 @@ impl MailboxUser {
             if let Some((_, _, reply, lease_ms)) = answers.into_iter().find(|(_, of, ..)| of == id) {
                 self.actor.record(Step::Answered);
                 let from = if self.plant == Some(Plant::LateLeases) { monotonic_us() } else { sent_at };
-                let Value::Int(number) = reply else { return Some(Err(text(&reply))) };
-                return Some(Ok((number as u64, lease_end(from, lease_ms))));
+                return Some(match reply {
+                    Value::Int(_) if lease_ms == 0 => Err("the hold is over".into()),
+                    Value::Int(number) => Ok((number as u64, lease_end(from, lease_ms))),
+                    other => Err(text(&other)),
+                });
             }
         }
     }
