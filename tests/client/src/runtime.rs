@@ -11,7 +11,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 const THREAD_NAME: &str = "redis-lock";
 /// They only resolve names and settings.
-const HELPER_THREADS: usize = 2;
+const HELPER_THREADS: usize = 4;
 
 /// The thread starts at first use, and ends with all of its tasks when this is dropped.
 #[derive(Default)]

@@ -19,13 +19,14 @@ struct Shared {
     until: Mutex<Instant>,
     ended: Condvar,
     ended_for_tasks: Notify,
+    is_released: AtomicBool,
     is_loss_logged: AtomicBool,
 }
 
 impl Validity {
     pub(crate) fn new(until: Instant) -> Self {
-        let (ended, ended_for_tasks, is_loss_logged) = Default::default();
-        Self(Arc::new(Shared { until: Mutex::new(until), ended, ended_for_tasks, is_loss_logged }))
+        let (ended, ended_for_tasks, is_released, is_loss_logged) = Default::default();
+        Self(Arc::new(Shared { until: Mutex::new(until), ended, ended_for_tasks, is_released, is_loss_logged }))
     }
 
     /// False once the hold is lost or released, or its lease may be about to end.
@@ -82,17 +83,29 @@ impl Validity {
         is_valid
     }
 
-    /// Ends it for a release, which is no loss. Returns how long it had left.
-    pub(crate) fn release(&self, key: &[u8]) -> Duration {
+    /// Ends it for a release. Returns how long it had left.
+    pub(crate) fn release(&self) -> Duration {
         let remaining = self.remaining();
-        if !remaining.is_zero() {
-            self.mute();
-        }
-        self.lose(key);
+        self.0.is_released.store(true, SeqCst);
+        self.end();
         remaining
     }
 
+    /// After a release it is no loss, unless the release itself says so.
     pub(crate) fn lose(&self, key: &[u8]) {
+        self.end();
+        if !self.0.is_released.load(SeqCst) {
+            self.log_loss(key);
+        }
+    }
+
+    pub(crate) fn log_loss(&self, key: &[u8]) {
+        if !self.0.is_loss_logged.swap(true, SeqCst) {
+            log::warn!("the lock \"{}\" was lost", key.escape_ascii());
+        }
+    }
+
+    fn end(&self) {
         let mut until = locked(&self.0.until);
         *until = Instant::now().min(*until);
         drop(until);
@@ -101,12 +114,9 @@ impl Validity {
             self.0.ended.notify_all();
         }
         self.0.ended_for_tasks.notify_waiters();
-        if !self.0.is_loss_logged.swap(true, SeqCst) {
-            log::warn!("the lock \"{}\" was lost", key.escape_ascii());
-        }
     }
 
-    /// Keeps its end out of the log.
+    /// Keeps its loss out of the log.
     pub(crate) fn mute(&self) {
         self.0.is_loss_logged.store(true, SeqCst);
     }

@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 use redis::cluster::{ClusterClient, NodeAddress};
 use redis::cluster_routing::Slot;
 use redis::{ErrorKind, RedisResult, Value, cmd, from_redis_value_ref};
+use tokio::sync::OnceCell;
 
 use super::cluster_settings;
 use super::connection::{Channel, Context, Endpoint};
@@ -23,13 +24,14 @@ const NODES_ASKED: usize = 6;
 
 pub(super) struct Cluster {
     client: Arc<ClusterClient>,
+    seeds: OnceCell<Vec<NodeAddress>>,
     nodes: Mutex<HashMap<NodeAddress, Arc<Node>>>,
     slots: Mutex<HashMap<Slot, Arc<Node>>>,
 }
 
 impl Cluster {
     pub fn new(client: ClusterClient) -> Self {
-        Self { client: Arc::new(client), nodes: Mutex::default(), slots: Mutex::default() }
+        Self { client: Arc::new(client), seeds: OnceCell::new(), nodes: Mutex::default(), slots: Mutex::default() }
     }
 
     fn node_at(&self, address: NodeAddress) -> Arc<Node> {
@@ -85,8 +87,8 @@ impl Topology for Cluster {
             let mut nodes: Vec<_> = locked(&self.nodes).values().cloned().collect();
             fastrand::shuffle(&mut nodes);
             nodes.truncate(NODES_ASKED);
-            for seed in cluster_settings::seeds(self.client.clone()).await? {
-                let seed = self.node_at(seed);
+            for seed in self.seeds.get_or_try_init(|| cluster_settings::seeds(self.client.clone())).await? {
+                let seed = self.node_at(seed.clone());
                 if !nodes.iter().any(|node| Arc::ptr_eq(node, &seed)) {
                     nodes.push(seed);
                 }

@@ -14,7 +14,7 @@ use crate::error::timed_out;
 use crate::options::after;
 use crate::runtime::{Runtime, before, block_on, locked};
 
-const RESUBSCRIBE: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A source that asks the Sentinels for the primary, whose ACL must allow ROLE.
 #[derive(Clone)]
@@ -125,7 +125,10 @@ impl Monitored {
         let mut subscription = direct.get_async_pubsub().await?;
         subscription.subscribe("+switch-master").await?;
         while subscription.on_message().next().await.is_some() {
-            self.adopt(&search.async_get_client().await?);
+            // A Sentinel speaks only once, so a search that fails is tried again.
+            while search.async_get_client().await.map(|primary| self.adopt(&primary)).is_err() {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
         }
         Ok(())
     }
@@ -143,7 +146,7 @@ impl Topology for Monitored {
                     loop {
                         // Without it, the next call that fails still finds the new primary.
                         let _ = this.follow_failovers(&sentinel).await;
-                        tokio::time::sleep(RESUBSCRIBE).await;
+                        tokio::time::sleep(RETRY_INTERVAL).await;
                     }
                 });
             }

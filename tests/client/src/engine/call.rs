@@ -118,11 +118,6 @@ impl Call<'_> {
                         (reply, sent_at, lease) = (answer.reply, answer.sent_at, Some(answer.lease));
                         (self.in_doubt, ticket) = (was_in_doubt, mailbox.ticket());
                     }
-                    // With no pause, so that the calls of a lost box keep their order.
-                    Err(error) if error.code() == Some("NOMAILBOX") && self.cause.is_none() => {
-                        self.cause = Some(error);
-                        continue;
-                    }
                     Err(error) => reply = Err(error),
                 }
             }

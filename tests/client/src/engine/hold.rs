@@ -131,9 +131,12 @@ impl Hold {
                     log::warn!("the release of \"{}\" was not confirmed: {error}", self.key.escape_ascii());
                     Ok(())
                 }
-                outcome => self.noting_loss(outcome),
+                outcome => outcome,
             };
-            let _ = result.send(outcome);
+            if let Err(Error::Lost) = outcome {
+                self.validity.log_loss(&self.key);
+            }
+            let _ = result.send(self.noting_loss(outcome));
             if is_unanswered {
                 call.deadline = after(remaining.saturating_add(self.server.options.timeout));
                 let _ = call.send(&release).await;

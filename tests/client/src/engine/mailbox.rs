@@ -69,13 +69,19 @@ impl Mailbox {
     async fn keep_polling(self: Arc<Self>, name: String) {
         let (mut after, mut backoff) = (0, Backoff::default());
         let failure = loop {
-            let (key, before) = (locked(&self.boxes)[&name].key.clone(), after);
-            match self.poll(&key, &name, &mut after).await {
-                Ok(()) => backoff = Backoff::default(),
+            let key = locked(&self.boxes)[&name].key.clone();
+            let is_idle = match self.poll(&key, &name, &mut after).await {
+                Ok(answers) => {
+                    backoff = Backoff::default();
+                    answers == 0
+                }
                 Err(error) if error.code() == Some("NOMAILBOX") || !is_transient(&error) => break Some(error),
-                Err(_) => drop(tokio::join!(self.adapter.refresh(), backoff.pause())),
-            }
-            if after == before && locked(&self.boxes)[&name].failure.is_closed() {
+                Err(_) => {
+                    let _ = tokio::join!(self.adapter.refresh(), backoff.pause());
+                    true
+                }
+            };
+            if is_idle && locked(&self.boxes)[&name].failure.is_closed() {
                 break None;
             }
         };
@@ -85,11 +91,14 @@ impl Mailbox {
         }
     }
 
-    async fn poll(&self, key: &[u8], name: &str, after: &mut u64) -> RedisResult<()> {
+    /// Returns the number of answers.
+    async fn poll(&self, key: &[u8], name: &str, after: &mut u64) -> RedisResult<usize> {
         let (mut poll, sent_at) = (cmd("LOCK.POLL"), Instant::now());
         poll.arg(key).arg(name).arg(*after).arg(millis(POLL_SPAN));
         let reply = self.adapter.send(key, &poll, Channel::Polls, &mut false).await?;
-        for entry in redis::from_redis_value::<Vec<Value>>(reply)? {
+        let entries: Vec<Value> = redis::from_redis_value(reply)?;
+        let answers = entries.len();
+        for entry in entries {
             let (number, id, reply, lease_ms): (u64, u64, Value, u64) = redis::from_redis_value(entry)?;
             *after = number;
             // An unknown id is a repeat, or that of a call that has been given up and cancels for itself.
@@ -101,7 +110,7 @@ impl Mailbox {
                 });
             }
         }
-        Ok(())
+        Ok(answers)
     }
 }
 

@@ -165,7 +165,7 @@ impl Level {
         levels.depth -= 1;
         // Sent before the lock on `levels` is let go, so that the server gets releases in the order of their depths.
         let released = match levels.depth {
-            0 => hold.clone().release(0, levels.min_hold, hold.validity.release(&hold.key)),
+            0 => hold.clone().release(0, levels.min_hold, hold.validity.release()),
             depth => hold.clone().release(depth, None, hold.validity.remaining()),
         };
         if levels.depth == 0 {

@@ -69,11 +69,15 @@ impl Majority {
     }
 
     pub async fn release(self: Arc<Self>) -> Result<()> {
-        let was_valid = !self.validity.release(&self.key).is_zero();
+        let was_valid = !self.validity.release().is_zero();
         locked(&self.acquisitions).clear();
         let votes = locked(&self.levels).drain(..).map(|mut level| level.release()).collect();
         let is_released = count(self.nodes, votes, FOREVER).await;
-        if was_valid && is_released? { Ok(()) } else { Err(Error::Lost) }
+        if was_valid && is_released? {
+            return Ok(());
+        }
+        self.validity.log_loss(&self.key);
+        Err(Error::Lost)
     }
 }
 
