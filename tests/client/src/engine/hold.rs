@@ -7,6 +7,7 @@ use redis::{Arg, Cmd, Value};
 use tokio::sync::oneshot;
 
 use super::call::{Call, Server, integer};
+use super::renewer::Renewer;
 use super::request::Request;
 use crate::options::{after, millis};
 use crate::{Error, Result, Validity};
@@ -112,9 +113,11 @@ impl Hold {
 
     /// Sends the release from a task, which resends it for as long as the lease may last. `remaining` is what was left
     /// of the validity when the work ended. The result comes within one timeout.
-    pub(super) fn release(self: Arc<Self>, depth: u32, min_hold: Option<Duration>, remaining: Duration) -> Released {
+    pub(super) fn release(self: Arc<Self>, depth: u32, min_hold: Option<Duration>, remaining: Duration, renewer: Option<Renewer>) -> Released {
         let (server, (result, released)) = (self.server.clone(), oneshot::channel());
         server.runtime.clean_up(server.options.timeout, async move {
+            // Here, since stopping it from the caller's thread would cost a system call.
+            drop(renewer);
             let mut release = self.command("LOCK.RELEASE").arg("DEPTH").arg(depth).arg("FENCE").arg(self.fence).take();
             if let Some(min_hold) = min_hold {
                 release.arg("MINHOLD").arg(millis(min_hold));

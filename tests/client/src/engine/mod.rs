@@ -15,6 +15,6 @@ mod several;
 pub(crate) use call::Server;
 pub(crate) use hold::Key;
 pub(crate) use owner::{Level, Owner};
-pub(crate) use renewer::start_renewer;
+pub(crate) use renewer::{Renewer, start_renewer};
 pub(crate) use request::{Names, Request};
 pub(crate) use session::Session;

@@ -5,12 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, RedisError};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::acquire::acquire;
 use super::call::Server;
 use super::hold::{Hold, Key, Released};
-use super::renewer::start_renewer;
+use super::renewer::{Renewer, start_renewer};
 use super::request::Request;
 use crate::error::timed_out;
 use crate::options::{FOREVER, after};
@@ -109,11 +108,11 @@ pub(crate) struct Level {
     /// `None` once it is released.
     owner: Option<Owner>,
     pub hold: Arc<Hold>,
-    renewer: Option<AbortOnDropHandle<()>>,
+    renewer: Option<Renewer>,
 }
 
 impl Level {
-    pub(super) fn keep_renewed(&self, lease: Duration) -> AbortOnDropHandle<()> {
+    pub(super) fn keep_renewed(&self, lease: Duration) -> Renewer {
         let (hold, Hold { server, key, validity, .. }) = (self.hold.clone(), &*self.hold);
         start_renewer(server, key.clone(), lease, validity.clone(), move || {
             let hold = hold.clone();
@@ -163,16 +162,14 @@ impl Level {
         let (owner, hold) = (self.owner.take()?, &self.hold);
         let mut levels = locked(&hold.levels);
         levels.depth -= 1;
-        // Sent before the lock on `levels` is let go, so that the server gets releases in the order of their depths.
-        let released = match levels.depth {
-            0 => hold.clone().release(0, levels.min_hold, hold.validity.release()),
-            depth => hold.clone().release(depth, None, hold.validity.remaining()),
+        let (min_hold, remaining) = match levels.depth {
+            0 => {
+                owner.forget(hold);
+                (levels.min_hold, hold.validity.release())
+            }
+            _ => (None, hold.validity.remaining()),
         };
-        if levels.depth == 0 {
-            owner.forget(hold);
-        }
-        self.renewer = None;
-        Some(released)
+        Some(hold.clone().release(levels.depth, min_hold, remaining, self.renewer.take()))
     }
 }
 

@@ -9,14 +9,17 @@ use super::hold::Key;
 use crate::runtime::{Backoff, before};
 use crate::{Result, Validity};
 
-/// `renew` extends or ends the validity. Renewal stops when the handle is dropped.
+/// Renewal stops when this is dropped.
+pub(crate) type Renewer = AbortOnDropHandle<()>;
+
+/// `renew` extends or ends the validity.
 pub(crate) fn start_renewer<Renewal: Future<Output = Result<()>> + Send>(
     server: &Server,
     key: Key,
     lease: Duration,
     validity: Validity,
     renew: impl Fn() -> Renewal + Send + 'static,
-) -> AbortOnDropHandle<()> {
+) -> Renewer {
     let mut disconnects = server.disconnects.subscribe();
     let mut due = Instant::now() + validity.remaining().saturating_sub(lease / 3 * 2).min(lease / 3);
     server.runtime.spawn(async move {

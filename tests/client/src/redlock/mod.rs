@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 use vote::Majority;
 
-use crate::engine::{Key, Names, Request, Server, start_renewer};
+use crate::engine::{Key, Names, Renewer, Request, Server, start_renewer};
 use crate::runtime::{Backoff, Runtime, before, block_on, locked};
 use crate::{Error, Lease, Options, Result, Source, Terms, Validity};
 
@@ -136,7 +135,7 @@ pub struct RedlockGuard(AssertUnwindSafe<Held>);
 struct Held {
     majority: Arc<Majority>,
     runtime: Arc<Runtime>,
-    renewer: Option<AbortOnDropHandle<()>>,
+    renewer: Option<Renewer>,
     is_released: bool,
 }
 
