@@ -236,7 +236,9 @@ fn a_poll_works_in_a_write_pause_and_at_the_memory_limit() {
     let (_server, mut c, mailbox) = waiting();
     c.ok("CONFIG SET maxmemory 1");
     assert_eq!(later(&mut c, "LOCK.ACQUIRE k b 60000 DEPTH 1 BLOCK 0 MAILBOX me 1"), mailbox);
-    c.fails("LOCK.ACQUIRE k c 60000 DEPTH 1 BLOCK 0 MAILBOX me 2", "OOM", "");
+    for token in ["b", "c"] {
+        c.fails(&format!("LOCK.ACQUIRE k {token} 60000 DEPTH 1 BLOCK 0 MAILBOX me 2"), "OOM", "");
+    }
     c.expect("LOCK.RELEASE k a", "0");
     c.ok("CLIENT PAUSE 600000 WRITE");
     assert!(next(&mut c, &mailbox, 0).lease_ms > 0);
@@ -259,6 +261,25 @@ fn a_lease_reaches_the_box_only_when_the_replica_has_it() {
     let refusal = next(&mut c, &mailbox, 2);
     assert!(refusal.reply.starts_with("TRYAGAIN ") && refusal.lease_ms == 0, "{refusal:?}");
     c.eventually("EXISTS new", "0");
+}
+
+#[test]
+fn a_depth_that_an_unconfirmed_call_loses_is_not_reported_by_another() {
+    let (primary, mut c) = start();
+    let _replica = primary.replica("");
+    c.int("LOCK.ACQUIRE k a 60000");
+    let mailbox = later(&mut c, "LOCK.ACQUIRE k a 60000 DEPTH 2 REPLICAS 2 MAILBOX me fails");
+    later(&mut c, "LOCK.ACQUIRE k a 60000 DEPTH 2 MAILBOX me copy");
+    c.eventually("LOCK.HELD k a", "1");
+    assert_eq!(next(&mut c, &mailbox, 0).lease_ms, 0);
+}
+
+#[test]
+fn one_token_has_at_most_a_thousand_waiting_calls() {
+    let (_server, mut c, mailbox) = waiting();
+    let replies = c.pipeline((2..=1001).map(|n| format!("LOCK.ACQUIRE k b 60000 DEPTH 1 BLOCK 0 MAILBOX me {n}")));
+    assert_eq!(box_of(&replies[998]), mailbox);
+    assert!(text(&replies[999]).starts_with("LOCKLIMIT "));
 }
 
 #[test]

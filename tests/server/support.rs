@@ -121,7 +121,7 @@ pub fn take_assorted_locks(server: &Server) {
     conn.ok("LOCK.DOWNGRADE readers w");
     // Unconfirmed, since Valkey 9 can stall a long pipeline whose calls are blocked.
     conn.pipeline((0..600).map(|reader| format!("LOCK.ACQUIRE readers r{reader} 600000 SHARED REPLICAS 0")));
-    conn.int("LOCK.ACQUIRE handed a 20");
+    conn.int("LOCK.ACQUIRE handed a 20 REPLICAS 0");
     conn.int("LOCK.ACQUIRE handed b 600000 BLOCK 0");
 }
 

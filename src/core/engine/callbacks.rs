@@ -5,6 +5,7 @@ use super::registry::Registry;
 use super::restart::FoundFile;
 use super::server::Server;
 use super::state::Engine;
+use super::watchlist::Ended;
 use crate::lock::{Connection, Hold, Holds, Name};
 
 impl Engine {
@@ -27,7 +28,8 @@ impl Engine {
         if !server.is_primary() || server.is_loading() {
             return;
         }
-        self.note_ends(server, |watchlist| watchlist.unlinked(holds));
+        let watched = self.watchlist.borrow().fences_among(holds);
+        self.note_ends(server, watched, Ended::Otherwise);
         // Redis 8 sweeps a key during the millisecond of its expiry, where its lookups and older servers wait for the next.
         let has_expired = holds.last_deadline() <= Some(server.now());
         if has_expired {
@@ -71,7 +73,10 @@ impl Engine {
 
     /// The server has ended the connection's blocked call, usually because it closed.
     pub fn hung_up(&self, server: &impl Server, connection: Connection) {
-        self.hang_up_unconfirmed_call(server, connection);
+        // As after any lost reply, the hold stays for a resent call to find.
+        if let Some(report) = self.hang_up_unconfirmed_call(server, connection) {
+            self.watchlist.borrow_mut().release(&report.watch);
+        }
         self.post(server, Notice::HungUp(connection));
     }
 
@@ -84,14 +89,14 @@ impl Engine {
     /// FLUSHDB, or FLUSHALL for `None`.
     pub fn flushed(&self, server: &impl Server, db: Option<i32>) {
         self.guard.flushed(server, db);
-        self.note_ends(server, |watchlist| watchlist.emptied(db));
+        self.note_emptied(server, db);
         self.post(server, Notice::Flushed(db));
     }
 
     pub fn swapped(&self, server: &impl Server, dbs: [i32; 2]) {
         if dbs[0] != dbs[1] {
             self.guard.swapped(server, dbs);
-            dbs.into_iter().for_each(|db| self.note_ends(server, |watchlist| watchlist.emptied(Some(db))));
+            dbs.into_iter().for_each(|db| self.note_emptied(server, Some(db)));
         }
         self.post(server, Notice::Swapped(dbs));
     }
@@ -179,6 +184,11 @@ impl Engine {
     pub(super) fn note_arrival(&self, hold: &Hold) {
         self.fences.raise(hold.fence);
         self.watchlist.borrow_mut().note_success(hold.fence);
+    }
+
+    fn note_emptied(&self, server: &impl Server, db: Option<i32>) {
+        let watched = self.watchlist.borrow().fences_in(db);
+        self.note_ends(server, watched, Ended::Otherwise);
     }
 
     pub(super) fn post(&self, server: &impl Server, notice: Notice) {

@@ -38,6 +38,7 @@ impl<'a> Cause<'a> {
 
 impl Engine {
     /// A step for a client's command.
+    #[inline(always)]
     pub(super) fn change<T>(
         &self,
         server: &impl Server,

@@ -29,4 +29,3 @@ macro_rules! shrink {
 shrink!(HashMap<K, V>, K: Eq + Hash, V);
 shrink!(IndexMap<K, V, DefaultHashBuilder>, K, V);
 shrink!(VecDeque<T>, T);
-shrink!(Vec<T>, T);

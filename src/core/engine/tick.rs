@@ -105,6 +105,7 @@ impl Engine {
         if let Some((watch, levels)) = undo.filter(|_| slot == SlotState::Served) {
             let subject = (watch.lock.name(), Cause::Timer);
             self.step(server, state, subject, |lock| lock.undo(watch.token.bytes(), watch.fence, levels));
+            self.watchlist.borrow_mut().note_undo(watch.fence);
         }
     }
 

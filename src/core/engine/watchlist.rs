@@ -15,6 +15,8 @@ pub struct Watch {
     pub lock: LockId,
     pub token: Token,
     pub fence: Fence,
+    /// An ACQUIRE's reply vouches for a depth as well as a lease.
+    reports_depth: bool,
     began: Counts,
 }
 
@@ -31,6 +33,7 @@ struct Counts {
     successes: u64,
     /// It can be above 1, since an eviction or a RENAME takes a hold from its key, and the hold can come back.
     ends: u64,
+    undos: u64,
 }
 
 struct Watched {
@@ -38,13 +41,10 @@ struct Watched {
     /// `None` if copies of the hold are watched in several databases.
     db: Option<i32>,
     watches: usize,
-    /// How many of the watches are those of calls that wait for confirmation.
-    unconfirmed: usize,
     counts: Counts,
     last_end: Ended,
 }
 
-/// Each method that notes an end returns whether a call that waits for confirmation must hear of it.
 #[derive(Default)]
 pub struct Watchlist {
     holds: HashMap<Fence, Watched>,
@@ -57,24 +57,17 @@ impl Watchlist {
         self.holds.is_empty()
     }
 
-    /// `confirmed` must follow, when the call stops waiting for confirmation or if it never has to.
-    pub fn watch(&mut self, name: Name, hold: &Hold) -> Watch {
+    pub fn watch(&mut self, name: Name, hold: &Hold, reports_depth: bool) -> Watch {
         let watched = self.holds.entry(hold.fence).or_insert_with(|| Watched {
             token: hold.token.clone(),
             db: Some(name.db),
             watches: 0,
-            unconfirmed: 0,
             counts: Counts::default(),
             last_end: Ended::Otherwise,
         });
         watched.db.take_if(|db| *db != name.db);
         watched.watches += 1;
-        watched.unconfirmed += 1;
-        Watch { lock: name.into(), token: hold.token.clone(), fence: hold.fence, began: watched.counts }
-    }
-
-    pub fn confirmed(&mut self, watch: &Watch) {
-        self.holds.entry(watch.fence).and_modify(|watched| watched.unconfirmed -= 1);
+        Watch { lock: name.into(), token: hold.token.clone(), fence: hold.fence, reports_depth, began: watched.counts }
     }
 
     pub fn release(&mut self, watch: &Watch) {
@@ -87,11 +80,13 @@ impl Watchlist {
         }
     }
 
-    /// How the hold has ended since the watch began, if it has.
+    /// How the hold has ended since the watch began, if it has. For an ACQUIRE an undo counts as an end, since a call
+    /// with DEPTH may have found the undone levels there and added none.
     pub fn end_of(&self, watch: &Watch) -> Option<Ended> {
         match self.holds.get(&watch.fence) {
-            Some(watched) => (watched.counts.ends > watch.began.ends).then_some(watched.last_end),
-            None => Some(Ended::Otherwise),
+            Some(watched) if watched.counts.ends > watch.began.ends => Some(watched.last_end),
+            Some(watched) if !watch.reports_depth || watched.counts.undos == watch.began.undos => None,
+            _ => Some(Ended::Otherwise),
         }
     }
 
@@ -102,22 +97,31 @@ impl Watchlist {
         }
     }
 
-    pub fn note_end(&mut self, fence: Fence, ended: Ended) -> bool {
-        self.holds.get_mut(&fence).is_some_and(|watched| watched.end(ended))
+    pub fn note_undo(&mut self, fence: Fence) {
+        self.holds.entry(fence).and_modify(|watched| watched.counts.undos += 1);
     }
 
-    /// A key has lost these holds.
-    pub fn unlinked(&mut self, holds: &Holds) -> bool {
+    /// Returns whether the hold is watched.
+    pub fn note_end(&mut self, fence: Fence, ended: Ended) -> bool {
+        let Some(watched) = self.holds.get_mut(&fence) else { return false };
+        watched.counts.ends += 1;
+        watched.last_end = ended;
+        true
+    }
+
+    /// Those of these holds that are watched. It walks whichever of the two collections is smaller.
+    pub fn fences_among(&self, holds: &Holds) -> Vec<Fence> {
         match holds.len() <= self.holds.len() {
-            true => holds.iter().filter(|hold| self.note_end(hold.fence, Ended::Otherwise)).count() > 0,
-            false => self
-                .end_where(|fence, watched| holds.get(watched.token.bytes()).is_some_and(|hold| hold.fence == fence)),
+            true => holds.iter().map(|hold| hold.fence).filter(|fence| self.holds.contains_key(fence)).collect(),
+            false => self.fences_where(|fence, watched| {
+                holds.get(watched.token.bytes()).is_some_and(|hold| hold.fence == fence)
+            }),
         }
     }
 
-    /// A database, or all of them for `None`, has lost its keys.
-    pub fn emptied(&mut self, db: Option<i32>) -> bool {
-        self.end_where(|_, watched| db.is_none() || watched.db.is_none() || db == watched.db)
+    /// The watched holds of a database, or of all for `None`.
+    pub fn fences_in(&self, db: Option<i32>) -> Vec<Fence> {
+        self.fences_where(|_, watched| db.is_none() || watched.db.is_none() || db == watched.db)
     }
 
     /// Asks a tick to take these levels off the hold, since the reply will never report them.
@@ -142,16 +146,7 @@ impl Watchlist {
         is_unreported.then_some((watch, levels))
     }
 
-    fn end_where(&mut self, matches: impl Fn(Fence, &Watched) -> bool) -> bool {
-        let ended = self.holds.iter_mut().filter(|(fence, watched)| matches(**fence, watched));
-        ended.fold(false, |is_awaited, (_, watched)| watched.end(Ended::Otherwise) | is_awaited)
-    }
-}
-
-impl Watched {
-    fn end(&mut self, ended: Ended) -> bool {
-        self.counts.ends += 1;
-        self.last_end = ended;
-        self.unconfirmed > 0
+    fn fences_where(&self, matches: impl Fn(Fence, &Watched) -> bool) -> Vec<Fence> {
+        self.holds.iter().filter(|(fence, watched)| matches(**fence, watched)).map(|(fence, _)| *fence).collect()
     }
 }

@@ -102,6 +102,8 @@ pub enum Refusal {
     TooDeep,
     #[error("LOCKLIMIT the lock has as many waiters as lock.max-waiters allows")]
     QueueFull,
+    #[error("LOCKLIMIT 1000 calls with this token are waiting already: give each owner a token of its own")]
+    PlaceFull,
     #[error("LOCKLIMIT the mailbox has 1000000 calls and answers, which is the most that it takes")]
     MailboxFull,
     #[error("NOMAILBOX this server does not have that mailbox: send the calls that waited in it again")]

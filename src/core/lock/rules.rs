@@ -45,6 +45,8 @@ pub enum Obstacle {
     WrongType,
 }
 
+/// One step answers them all. Connections limit the calls that have no MAILBOX.
+const MAX_CALLS_PER_PLACE: usize = 1000;
 const CHANNEL_PREFIX: &[u8] = b"__lock__:";
 
 /// What becomes of an ACQUIRE by a token that has no hold, when the lock is full or has a queue.
@@ -164,11 +166,11 @@ impl Lock<'_> {
         is_newcomer && terms.depth <= Some(1) && !is_free && matches!(self.turn_of(request), Ok(Turn::Later(_)))
     }
 
-    /// Whether the call only asks again for a place or a depth that its token has.
-    pub fn is_repeat(&self, Acquire { token, terms, .. }: &Acquire) -> bool {
+    /// Whether the call only asks again for a place or a depth that its token has, and adds no second waiting call.
+    pub fn is_repeat(&self, Acquire { token, terms, block, .. }: &Acquire) -> bool {
         match live_hold(self.holds, self.conditions, token, None) {
             Ok(hold) => terms.depth.is_some_and(|depth| depth <= hold.depth),
-            Err(_) => self.queue.id_of(token).is_some(),
+            Err(_) => self.queue.place_of(token).is_some_and(|place| block.is_none() || !place.has_blocked_call()),
         }
     }
 
@@ -312,6 +314,10 @@ impl Lock<'_> {
             Ok(Turn::Never(id))
         } else if id.is_none() && self.queue.len() >= self.conditions.max_waiters {
             Err(Refusal::QueueFull)
+        } else if request.mailbox.is_some()
+            && id.is_some_and(|id| self.queue.place(id).calls.len() >= MAX_CALLS_PER_PLACE)
+        {
+            Err(Refusal::PlaceFull)
         } else {
             Ok(Turn::Later(id))
         }

@@ -1,14 +1,14 @@
 //! From a lease that a step has made to its reply: at once if that is safe, and otherwise when it has become so.
 
-use super::calls::{Call, ReplicaWait};
+use super::calls::{Call, ReplicaWait, UNSTAMPED};
 use crate::engine::blocked::{Blocked, Report};
 use crate::engine::commands::Outcome;
 use crate::engine::commit::Cause;
 use crate::engine::restart::horizon_for;
 use crate::engine::server::Server;
 use crate::engine::state::{Engine, State};
-use crate::engine::watchlist::{Ended, Watchlist};
-use crate::lock::{Answer, Change, Connection, Effects, Ending, Hold, Lease, Millis, Name, Recipient, Refusal};
+use crate::engine::watchlist::Ended;
+use crate::lock::{Answer, Change, Connection, Effects, Ending, Fence, Hold, Lease, Millis, Name, Recipient, Refusal};
 
 /// A call waits this long for replicas, or to the end of its BLOCK if that is later.
 const CONFIRM_MS: Millis = 1000;
@@ -75,7 +75,6 @@ impl Engine {
         let finished = calls.take_finished(&replicas, &self.watchlist.borrow(), horizon, server.now());
         drop((calls, replicas));
         for (Call { caller, report, .. }, failure) in finished {
-            self.watchlist.borrow_mut().confirmed(&report.watch);
             match failure {
                 None => self.report_lease(server, caller, report),
                 Some(failure) => {
@@ -89,38 +88,38 @@ impl Engine {
         }
     }
 
-    /// As after any lost reply, the hold stays for a resent call to find.
-    pub(in crate::engine) fn hang_up_unconfirmed_call(&self, server: &impl Server, connection: Connection) {
-        for (caller, report) in self.take_unconfirmed_calls(|other| other == connection) {
-            self.watchlist.borrow_mut().release(&report.watch);
-            self.answer(server, caller, Answer::Cancelled);
-        }
+    /// Ends the call's wait for confirmation. The caller decides what becomes of its lease, which must not be reported.
+    pub(in crate::engine) fn hang_up_unconfirmed_call(
+        &self,
+        server: &impl Server,
+        connection: Connection,
+    ) -> Option<Report> {
+        let Call { caller, report, .. } = self.confirmation.calls.borrow_mut().take(connection)?;
+        self.answer(server, caller, Answer::Cancelled);
+        Some(report)
     }
 
     /// After a demotion. The count of replicas stays, in case an old configuration file restarts the server as a primary.
     pub(in crate::engine) fn refuse_unconfirmed_calls(&self, server: &impl Server) {
-        for (caller, _) in self.take_unconfirmed_calls(|_| true) {
+        for caller in self.confirmation.calls.take().into_callers() {
             self.answer(server, caller, Answer::Refused(Refusal::NotPrimary));
         }
-        self.confirmation.calls.take();
         self.confirmation.deadlines.take();
     }
 
-    /// Their leases are not confirmed, and so must not be reported.
-    pub(in crate::engine) fn take_unconfirmed_calls(
+    /// No reply that is still held back may report these holds.
+    pub(in crate::engine) fn note_ends(
         &self,
-        matches: impl Fn(Connection) -> bool,
-    ) -> Vec<(Blocked, Report)> {
-        let calls = self.confirmation.calls.borrow_mut().take_where(matches);
-        calls.iter().for_each(|call| self.watchlist.borrow_mut().confirmed(&call.report.watch));
-        calls.into_iter().map(|call| (call.caller, call.report)).collect()
-    }
-
-    /// `note` tells the watchlist of holds that have ended.
-    pub(in crate::engine) fn note_ends(&self, server: &impl Server, note: impl FnOnce(&mut Watchlist) -> bool) {
-        if note(&mut self.watchlist.borrow_mut()) {
-            self.confirmation.calls.borrow_mut().make_due();
-            self.timer.tick_soon(server);
+        server: &impl Server,
+        fences: impl IntoIterator<Item = Fence>,
+        ended: Ended,
+    ) {
+        for fence in fences {
+            if self.watchlist.borrow_mut().note_end(fence, ended)
+                && self.confirmation.calls.borrow_mut().note_end(fence)
+            {
+                self.timer.tick_soon(server);
+            }
         }
     }
 
@@ -168,9 +167,7 @@ impl Engine {
             if !self.may_report(server, lease, hold, now) {
                 self.defer(server, (call, timeout_at.unwrap_or(Millis::MAX)), (name, lease, hold), answer, now);
             } else if connection.is_mailbox_call() {
-                let report = self.watch_lease((name, lease, hold), answer);
-                self.watchlist.borrow_mut().confirmed(&report.watch);
-                self.report_lease(server, call, report);
+                self.report_lease(server, call, self.watch_lease((name, lease, hold), answer));
             } else {
                 self.watchlist.borrow_mut().note_success(hold.fence);
                 self.answer(server, call, answer);
@@ -181,7 +178,7 @@ impl Engine {
     fn watch_lease(&self, (name, lease, hold): (Name, &Lease, &Hold), answer: Answer) -> Report {
         Report {
             answer,
-            watch: self.watchlist.borrow_mut().watch(name, hold),
+            watch: self.watchlist.borrow_mut().watch(name, hold, matches!(answer, Answer::Granted(_))),
             deadline: hold.deadline,
             added_levels: lease.added_levels,
             began_hold: lease.earlier_deadline == 0,
@@ -203,7 +200,7 @@ impl Engine {
             at_least: lease.replicas.unwrap_or(0).into(),
             // One more, because `now` is rounded down.
             give_up_at: until.max(now + CONFIRM_MS + 1),
-            offset: None,
+            offset: UNSTAMPED,
         });
         if replicas.is_some() && !confirmation.watches_event_loop.replace(true) {
             server.watch_event_loop(true);
@@ -244,7 +241,7 @@ impl Engine {
                 Change::Ended(hold, ending) => {
                     let is_asked = is_callers && *ending == Ending::Released;
                     let ended = if is_asked { Ended::OnRequest } else { Ended::Otherwise };
-                    self.note_ends(server, |watchlist| watchlist.note_end(hold.fence, ended));
+                    self.note_ends(server, [hold.fence], ended);
                 }
                 Change::Began { .. } | Change::Updated(_) => {}
             }

@@ -46,10 +46,6 @@ impl Calls {
         !self.answers.is_empty()
     }
 
-    pub fn has_waiting_calls(&self) -> bool {
-        self.by_id.len() > self.answers.len()
-    }
-
     /// Whether the call is a copy of one that is here. If not, there is room for it.
     pub fn has(&self, id: &[u8], fingerprint: u64) -> Result<bool, Refusal> {
         match self.by_id.get(id) {

@@ -28,18 +28,18 @@ impl Lapses {
 
     /// Replaces the box's `time`, with one that is `life_us` from now or with none.
     pub fn set(&mut self, (id, time): (BoxId, &mut Option<LapseTime>), life_us: Option<i64>, steady_us: i64) {
-        self.advance(steady_us);
         if let Some(old) = time.take() {
             self.due.remove(&(old, id));
         }
-        *time = life_us.map(|life_us| LapseTime(self.clock_us + life_us));
+        *time = life_us.map(|life_us| LapseTime(self.read(steady_us) + life_us));
         self.due.extend(time.map(|time| (time, id)));
     }
 
+    /// Only this moves the clock on, since callbacks also run inside a busy script, where ticks do not.
     /// A module cannot tell a pause of writes from one of all commands, in which polls are not served.
     pub fn pop_due(&mut self, steady_us: i64, is_paused: bool) -> Option<BoxId> {
-        self.is_paused = is_paused;
-        self.advance(steady_us);
+        self.is_paused |= is_paused;
+        (self.clock_us, self.read_at_us, self.is_paused) = (self.read(steady_us), steady_us, is_paused);
         self.due.first().filter(|(time, _)| time.0 <= self.clock_us)?;
         self.due.pop_first().map(|(_, id)| id)
     }
@@ -53,10 +53,7 @@ impl Lapses {
         )
     }
 
-    fn advance(&mut self, steady_us: i64) {
-        let gap_us = steady_us - std::mem::replace(&mut self.read_at_us, steady_us);
-        if !self.is_paused {
-            self.clock_us += gap_us.min(LONGEST_GAP_US);
-        }
+    fn read(&self, steady_us: i64) -> i64 {
+        self.clock_us + if self.is_paused { 0 } else { (steady_us - self.read_at_us).min(LONGEST_GAP_US) }
     }
 }
