@@ -34,7 +34,7 @@ struct Arguments {
     #[arg(long, value_delimiter = ',')]
     only_together: Vec<String>,
     /// How many scenarios run at once. They spend most of their time waiting.
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..))]
     lanes: u8,
     /// List the scenarios that pass, too.
     #[arg(long)]

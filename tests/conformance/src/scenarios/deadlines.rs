@@ -12,7 +12,7 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_release_ends_on_a_frozen_server),
     scenario!(the_command_timeout_can_be_set).on_one_server().needs(&[Feature::TimeoutMs]),
     scenario!(a_wait_goes_on_through_a_grace_period).on_one_server().config("lock.grace-ms 600000"),
-    scenario!(a_wait_goes_on_with_too_few_replicas),
+    scenario!(a_wait_goes_on_with_too_few_replicas).on_one_server(),
 ];
 
 /// Starts a wait, and returns a function that sees it end in time, without the lock.

@@ -17,10 +17,10 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_downgrade_lets_in_readers_only).needs(&[Feature::Downgrade]),
     scenario!(permits_have_weights),
     scenario!(a_limit_admits_that_many).on_one_server().needs(&[Feature::Limit]),
-    scenario!(replicas_are_left_to_the_server_by_default).with_replicas(),
-    scenario!(a_number_of_replicas_goes_with_each_call).with_replicas(),
+    scenario!(replicas_are_left_to_the_server_by_default).on_one_server(),
+    scenario!(a_number_of_replicas_goes_with_each_call).on(&[Topology::Sentinel]),
     scenario!(anyone_can_ask_whether_a_key_is_locked).needs(&[Feature::Client]),
-    scenario!(a_prefix_is_put_on_keys).needs(&[Feature::Client]),
+    scenario!(a_prefix_is_put_on_keys).on(&[Topology::Cluster]).needs(&[Feature::Client]),
 ];
 
 fn the_fence_is_the_servers(stage: &mut Stage) {

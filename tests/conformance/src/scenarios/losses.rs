@@ -14,7 +14,7 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_lease_counts_from_when_its_poll_was_sent).on_one_server(),
     scenario!(a_grant_that_ran_out_on_its_way_is_asked_for_again).on_one_server(),
     scenario!(a_loss_is_noticed_as_soon_as_a_connection_breaks),
-    scenario!(a_loss_is_logged_once).on_one_server().needs(&[Feature::Log]).own_process(),
+    scenario!(a_loss_is_logged_once).on_one_server().needs(&[Feature::Log]),
 ];
 
 fn a_cut_off_holder_knows_before_the_next_is_granted(stage: &mut Stage) {

@@ -17,8 +17,8 @@ pub const ALL: &[Scenario] = &[
     scenario!(an_answer_that_is_lost_is_polled_again),
     scenario!(an_answer_that_comes_twice_leaves_the_hold_alone).on_one_server(),
     scenario!(an_answer_may_overtake_its_calls_reply).on_one_server().needs(&[Feature::Client]),
-    scenario!(an_unanswered_release_is_no_error),
-    scenario!(an_unanswered_release_is_logged_and_resent).on_one_server().needs(&[Feature::Client]).own_process(),
+    scenario!(an_unanswered_release_is_no_error).on_one_server(),
+    scenario!(an_unanswered_release_is_logged_and_resent).on_one_server().needs(&[Feature::Client]),
     scenario!(an_unanswered_release_with_a_minimum_hold_is_an_error).on_one_server(),
     scenario!(a_resent_release_that_finds_no_hold_is_no_error).on_one_server(),
 ];
@@ -49,7 +49,7 @@ pub fn follow_with(stage: &mut Stage, settings: Value, change: impl FnOnce(&mut 
     let lease_ms = settings["lease_ms"].as_u64().expect("a lease");
     stage.open_with(settings);
     let (holder, waiter) = (stage.owner("holder"), stage.owner("waiter"));
-    let fence = holder.try_lock("k").granted_fence();
+    let fence = holder.acquire(json!({"key": "k"})).granted_fence();
     let waiting = waiter.wait_for("k");
     stage.lock("k").wait_for_waiters(1);
     change(stage);

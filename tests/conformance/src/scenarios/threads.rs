@@ -5,7 +5,7 @@ use std::{fs, thread};
 use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
-    scenario!(a_listener_that_throws_costs_no_other_hold).on_one_server().needs(&[Feature::ThrowOnLoss]).own_process(),
+    scenario!(a_listener_that_throws_costs_no_other_hold).on_one_server().needs(&[Feature::ThrowOnLoss]),
     scenario!(twenty_thousand_calls_need_few_threads).on_one_server().needs(&[Feature::Burst]).heavy(),
 ];
 

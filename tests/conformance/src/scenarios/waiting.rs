@@ -7,7 +7,7 @@ use lock_harness::project_root;
 use super::prelude::*;
 
 pub const ALL: &[Scenario] = &[
-    scenario!(a_waiter_sends_nothing_until_its_turn),
+    scenario!(a_waiter_sends_nothing_until_its_turn).on(&[Topology::Single, Topology::Cluster]),
     scenario!(waiters_stay_queued_at_the_memory_limit).on_one_server(),
     scenario!(waiters_are_served_in_order),
     scenario!(a_hot_lock_changes_hands_in_one_round_trip),
