@@ -142,13 +142,13 @@ fn cancelling_gives_back_a_grant_in_the_mailbox(stage: &mut Stage) {
 }
 
 fn kill_and_take(stage: &Stage, mut lock: Lock) {
-    // In the instant between two polls, the server cannot tell a killed process from a busy one.
-    eventually("it is stopped during a poll", || {
-        stage.driver.signal(Signal::SIGCONT);
-        lock.wait_until_polled();
-        stage.driver.signal(Signal::SIGSTOP);
-        lock.is_polled()
-    });
+    // Between two polls, the server cannot tell a killed process from a busy one. After an answer, a whole poll is ahead.
+    if stage.driver.has(Feature::Client) {
+        let (mut other, waiting) = stage.queue_for("{k}other");
+        other.free();
+        stage.driver.reply(waiting).ok();
+    }
+    lock.wait_until_polled();
     stage.driver.signal(Signal::SIGKILL);
     eventually("the server has seen it go", || !lock.is_polled());
     let killed_at = Instant::now();
