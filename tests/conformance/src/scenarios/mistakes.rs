@@ -96,7 +96,9 @@ fn a_missing_password_for_the_sentinels_is_named(stage: &mut Stage) {
 /// Some clients connect again when they are used, so the lock may be granted.
 fn a_closed_client_is_not_waited_for(stage: &mut Stage) {
     stage.open();
+    stage.warm_up();
     stage.driver.ask(json!({"op": "disconnect"})).ok();
+    stage.network.each(|proxy| proxy.cut_connections());
     let request = stage.owner("a").wait_for("k");
     let reply = stage.driver.reply(request);
     assert!(matches!(reply.error, None | Some(Failed)), "the wait ended in {}", reply.outcome());
