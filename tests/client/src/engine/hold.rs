@@ -113,7 +113,13 @@ impl Hold {
 
     /// Sends the release from a task, which resends it for as long as the lease may last. `remaining` is what was left
     /// of the validity when the work ended. The result comes within one timeout.
-    pub(super) fn release(self: Arc<Self>, depth: u32, min_hold: Option<Duration>, remaining: Duration, renewer: Option<Renewer>) -> Released {
+    pub(super) fn release(
+        self: Arc<Self>,
+        depth: u32,
+        min_hold: Option<Duration>,
+        remaining: Duration,
+        renewer: Option<Renewer>,
+    ) -> Released {
         let (server, (result, released)) = (self.server.clone(), oneshot::channel());
         server.runtime.clean_up(server.options.timeout, async move {
             // Here, since stopping it from the caller's thread would cost a system call.
