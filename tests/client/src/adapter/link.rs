@@ -67,18 +67,27 @@ fn serve(link: &mut dyn Link, queue: &mpsc::Receiver<Job>) -> Option<()> {
         let room = if link.as_connection().is_some() { usize::MAX } else { 0 };
         let jobs = iter::once(queue.recv().ok()?).chain(queue.try_iter().take(room));
         let jobs: Vec<Job> = jobs.filter(|(_, reply)| !reply.is_closed()).collect();
-        if let Some(connection) = link.as_connection() {
+        if let Some(connection) = link.as_connection().filter(|_| !jobs.is_empty()) {
             let packed: Vec<u8> = jobs.iter().flat_map(|(command, _)| command.get_packed_command()).collect();
             connection.send_packed_command(&packed).ok()?;
         }
         for (command, reply) in jobs {
             let result = match link.as_connection() {
-                Some(connection) => connection.recv_response(),
+                Some(connection) => next_reply(connection),
                 None => link.req_command(&command).or_else(|error| Ok(Value::ServerError(error.try_into()?))),
             };
             let is_broken = result.is_err();
             let _ = reply.send(result);
             (!is_broken).then_some(())?;
+        }
+    }
+}
+
+fn next_reply(connection: &mut Connection) -> RedisResult<Value> {
+    loop {
+        match connection.recv_response() {
+            Ok(Value::Push { .. }) => {}
+            reply => return reply,
         }
     }
 }
