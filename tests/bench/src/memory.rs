@@ -3,18 +3,22 @@
 use lock_harness::{Conn, wait_until};
 
 use crate::Effort;
-use crate::contender::{Kind, LEASE_MS};
+use crate::contender::{Kind, LEASE_MS, key, token};
 use crate::modules::Module;
 use crate::population::Outcome::{Hold, Place};
 use crate::population::TIE;
 use crate::results::Results;
 use crate::uncontended::{Bench, in_batches};
+use crate::wire::{Reply, Wire, encode};
 
 pub const TABLE: &str = "Memory, on each of 100,000 locks";
 pub const BYTES: &str = "bytes";
 pub const STRING: &str = "a string key with a TTL";
 pub const LOCK: &str = "a held lock";
 pub const FIRST_WAITER: &str = "its first waiter";
+pub const CALLS: &str = "Memory, for each of 900 calls that wait for one lock";
+pub const IN_MAILBOX: &str = "in a mailbox";
+pub const ON_CONNECTION: &str = "on a connection of its own";
 
 /// A growing hash table costs memory and idle time until the server has finished moving out of its old half.
 pub fn wait_for_rehashing(conn: &mut Conn) {
@@ -52,4 +56,29 @@ pub fn run(effort: Effort, modules: &[Module], results: &mut Results) {
         hold_all(bench, Kind::Lock);
         add(bench, &module.row("a tie"), &|bench| Hold.fill(&mut bench.wire, count, &TIE, |n| (n, n)));
     }
+    waiting_calls(effort.count(900), &mut start(&modules[0]), results);
+}
+
+fn waiting_calls(count: usize, bench: &mut Bench, results: &mut Results) {
+    let mut conn = bench.server.conn();
+    let ask = |wire: &mut Wire, lock, number, more: &[&str]| {
+        let call = ["LOCK.ACQUIRE", &key(lock), &token(number), LEASE_MS, "DEPTH", "1", "BLOCK", "0"];
+        encode(&mut wire.out, &[&call, more].concat());
+    };
+    Hold.fill(&mut bench.wire, 2, &[], |lock| (lock, count));
+    let at_start = used_memory(&mut conn);
+    for number in 0..count {
+        ask(&mut bench.wire, 0, number, &["MAILBOX", &token(0), &number.to_string()]);
+        assert_eq!(bench.wire.exchange(1), [Reply::Ok]);
+    }
+    let with_mailbox = used_memory(&mut conn);
+    results.add(CALLS, IN_MAILBOX, &[(BYTES, (with_mailbox - at_start) as f64 / count as f64)]);
+
+    let mut wires: Vec<_> = (0..count).map(|_| Wire::open(bench.server.port)).collect();
+    for (number, wire) in wires.iter_mut().enumerate() {
+        ask(wire, 1, number, &[]);
+        wire.exchange(0);
+    }
+    conn.wait_for_info("blocked_clients", count);
+    results.add(CALLS, ON_CONNECTION, &[(BYTES, (used_memory(&mut conn) - with_mailbox) as f64 / count as f64)]);
 }
