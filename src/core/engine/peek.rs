@@ -1,9 +1,25 @@
 //! For the simulator's checks, which must look without delivering a notice or expiring a key.
 
+use super::mailbox::BoxId;
 use super::state::Engine;
-use crate::lock::{Holds, Name, Queue};
+use crate::lock::{Answer, Holds, Name, Queue, Token};
 
 impl Engine {
+    /// Shows each answer in the box but the first `seen`, with its call's id. Returns whether there is such a box.
+    pub fn peek_mailbox(&self, id: BoxId, seen: usize, mut look: impl FnMut(&Token, Answer)) -> bool {
+        let mut mailboxes = self.mailboxes.borrow_mut();
+        let Ok(calls) = mailboxes.calls(id) else { return false };
+        for (_, (id, stored)) in calls.next_answers().skip(seen) {
+            look(id, stored.as_ref().map_or_else(|answer| *answer, |report| report.answer));
+        }
+        true
+    }
+
+    /// Whether a box that has gone may still have calls in queues.
+    pub fn is_ending_a_mailbox(&self) -> bool {
+        self.mailboxes.borrow().next_tick_us() == Some(0)
+    }
+
     /// The lock's queue, and its holds if they are evicted.
     pub fn peek<T>(&self, name: Name, look: impl FnOnce(&Queue, Option<&Holds>) -> T) -> T {
         let registry = &self.state.borrow().registry;

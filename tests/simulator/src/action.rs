@@ -5,6 +5,7 @@ use std::fmt::Write;
 use fastrand::Rng;
 
 use crate::node::{KeyIndex, Outage};
+use crate::polls::{self, Deed};
 use lock_core::command::settings::Setting;
 use lock_core::lock::{Millis, Mode};
 
@@ -22,6 +23,8 @@ pub enum Action {
     /// Long enough with no outage for every poll to have had its turn.
     Calm,
     Close(usize),
+    /// With a number that picks the box.
+    Mailbox(Deed, usize),
     Fault(Fault),
 }
 
@@ -42,6 +45,7 @@ pub enum Fault {
     SwapDb,
     Evict(KeyIndex),
     Outage(Outage),
+    MemoryLimit(bool),
     MoveSlot {
         key: KeyIndex,
         is_atomic: bool,
@@ -68,6 +72,8 @@ pub struct Command {
     pub right_fence: Option<bool>,
     pub renews: bool,
     pub releases: bool,
+    /// The words of MAILBOX.
+    pub mailbox: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -142,11 +148,11 @@ impl Command {
         {
             add(format_args!(" {word}"));
         }
-        line
+        line + self.mailbox.as_deref().unwrap_or_default()
     }
 }
 
-const FAULT_KINDS: usize = 15;
+const FAULT_KINDS: usize = 16;
 
 /// An episode's size and habits. Each leaves some things out, so that others can pile up.
 #[derive(Debug)]
@@ -166,6 +172,7 @@ pub struct Profile {
     tie_odds: u8,
     holding_odds: u8,
     release_odds: u8,
+    mailbox_odds: u8,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -183,6 +190,7 @@ impl Profile {
             [Mode::EXCLUSIVE, Mode::SHARED, Mode::limited(2), Mode::weighted(1), Mode::weighted(2), Mode::weighted(3)];
         let mut modes: Vec<Mode> = modes.into_iter().filter(|_| rng.bool()).collect();
         modes.push(pick(rng, &[Mode::EXCLUSIVE, Mode::SHARED, Mode::weighted(1)]));
+        let mailbox_odds = pick(rng, &[0, 0, 30, 80]);
         Self {
             dbs: if is_cluster { 1 } else { 2 },
             keys_per_db: rng.usize(1..=if is_cluster { 5 } else { 3 }),
@@ -190,13 +198,15 @@ impl Profile {
             may_evict: rng.bool(),
             open_us: pick(rng, &[2, 2, 50, 700]),
             tokens: rng.usize(2..=TOKENS.len()),
-            span_ms: pick(rng, &[30, 200, 200, 5000]),
+            // A lapse finds only a hold that lasts for seconds.
+            span_ms: pick(rng, if mailbox_odds > 0 { &[200, 3000, 8000] } else { &[30, 200, 200, 5000] }),
             modes,
             faults: (0..FAULT_KINDS).filter(|kind| *kind == 0 || rng.bool()).collect(),
             fault_odds: pick(rng, &[0, 3, 10, 25]),
             tie_odds: pick(rng, &[0, 10, 40]),
             holding_odds: pick(rng, &[0, 20, 80]),
             release_odds: pick(rng, &[10, 25, 40]),
+            mailbox_odds,
         }
     }
 
@@ -212,6 +222,7 @@ impl Profile {
             }
             130..150 => Action::Stall(rng.i64(1..=self.span_ms / 4)),
             150..210 => Action::Close(rng.usize(..CONNECTIONS)),
+            210..330 if self.mailbox_odds > 0 => Action::Mailbox(Deed::new(rng), rng.usize(..30)),
             _ => Action::Command(self.command(rng)),
         }
     }
@@ -226,7 +237,7 @@ impl Profile {
 
     fn command(&self, rng: &mut Rng) -> Command {
         let token = pick(rng, &TOKENS[TOKENS.len() - self.tokens..]);
-        let verb = match rng.u8(..20) {
+        let mut verb = match rng.u8(..20) {
             _ if chance(rng, self.release_odds) => {
                 Verb::Release { depth: rng.bool().then(|| rng.u32(..4) / 3), min_hold_ms: self.span(rng, 15) }
             }
@@ -245,16 +256,24 @@ impl Profile {
             _ => Verb::Acquire(self.ask(rng, token)),
         };
         let takes_fence = matches!(verb, Verb::Release { .. } | Verb::Renew(_) | Verb::Downgrade);
-        let takes_tie = matches!(verb, Verb::Acquire(_) | Verb::Renew(_));
+        let (key, mut takes_tie) = (self.key(rng), matches!(verb, Verb::Acquire(_) | Verb::Renew(_)));
+        let mailbox = (takes_tie && chance(rng, self.mailbox_odds)).then(|| {
+            takes_tie = false;
+            let Verb::Acquire(ask) = &mut verb else { return polls::address(rng, "renew", key, token) };
+            (ask.depth, ask.notifies) = (ask.depth.or(Some(1)), false);
+            ask.block_ms = ask.block_ms.or(self.span(rng, 70));
+            polls::address(rng, "acquire", key, token)
+        });
         Command {
             connection: rng.usize(..CONNECTIONS),
-            is_in_multi: chance(rng, 5),
-            key: self.key(rng),
+            is_in_multi: mailbox.is_none() && chance(rng, 5),
+            key,
             token,
             verb,
             right_fence: (takes_fence && rng.bool()).then(|| chance(rng, 90)),
             renews: takes_tie && chance(rng, self.tie_odds),
             releases: takes_tie && chance(rng, self.tie_odds),
+            mailbox,
         }
     }
 
@@ -310,6 +329,7 @@ impl Profile {
             },
             13 if chance(rng, 30) => Fault::Failover,
             14 if chance(rng, 10) => Fault::Restart { from_aof: rng.bool() },
+            15 => Fault::MemoryLimit(chance(rng, 25)),
             _ => Fault::Delete(key),
         }
     }

@@ -3,7 +3,7 @@
 use crate::node::{KeyIndex, Node};
 use lock_core::command::parse::{self, Sender};
 use lock_core::command::{Error, reply, table};
-use lock_core::engine::{Failure, Outcome};
+use lock_core::engine::Failure;
 use lock_core::lock::Connection;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,8 +27,10 @@ pub enum Reply {
     Number(i64),
     Nil,
     Ok,
-    /// With the call's handle.
+    /// On its connection or in a box, with the call's handle.
     Blocked(usize),
+    /// It is a copy of a call in its box.
+    Joined,
     Error(Error),
 }
 
@@ -46,20 +48,21 @@ fn dispatch(node: &Node, caller: Caller, key: KeyIndex, line: &str) -> Result<Re
     let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
     let mut args = rest.split_ascii_whitespace().map(str::as_bytes);
     let (engine, name, settings) = (&node.engine, node.name(key), &node.settings);
-    let reply_of = |outcome| match outcome {
-        Outcome::Number(number) => Reply::Number(number),
-        Outcome::Nil => Reply::Nil,
-        Outcome::Later => Reply::Blocked(node.last_handle.get()),
-        Outcome::InMailbox(_) => unreachable!("no client has a mailbox"),
-    };
     Ok(match verb {
-        "ACQUIRE" => match engine.acquire(node, name, &parse::acquire(args, settings, &caller)?) {
-            Ok(outcome) => reply_of(outcome),
-            Err(Failure::Refused(refusal)) => return Err(refusal.into()),
-            Err(Failure::Deadlock(deadlock)) => return Err(Error::deadlock(name.key, &deadlock)),
-        },
+        "ACQUIRE" => {
+            let request = parse::acquire(args, settings, &caller)?;
+            node.call(request.mailbox, ("ACQUIRE", key, request.token), || {
+                engine.acquire(node, name, &request).map_err(|failure| match failure {
+                    Failure::Refused(refusal) => refusal.into(),
+                    Failure::Deadlock(deadlock) => Error::deadlock(name.key, &deadlock),
+                })
+            })?
+        }
         "RELEASE" => Reply::Number(engine.release(node, name, &parse::release(args, settings)?)?.into()),
-        "RENEW" => reply_of(engine.renew(node, name, &parse::renew(args, settings, &caller)?)?),
+        "RENEW" => {
+            let request = parse::renew(args, settings, &caller)?;
+            node.call(request.mailbox, ("RENEW", key, request.token), || Ok(engine.renew(node, name, &request)?))?
+        }
         "CANCEL" => Reply::Number(engine.cancel(node, name, parse::token(&mut args)?)?.into()),
         "HELD" => Reply::Number(engine.held(node, name, parse::token(&mut args)?)?.into()),
         "DOWNGRADE" => {

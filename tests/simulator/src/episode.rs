@@ -106,6 +106,7 @@ fn play(seed: u64, coverage: &mut Coverage, last_steps: &mut VecDeque<(u64, Acti
             Action::Stall(ms) => world.clock.pass(ms * 1000),
             Action::Calm => world.calm(),
             Action::Close(connection) => world.close(*connection),
+            Action::Mailbox(deed, choice) => world.act(*deed, *choice),
             Action::Fault(fault) => world.inflict(fault),
         }
         world.check_timer();

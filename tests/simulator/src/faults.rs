@@ -12,6 +12,7 @@ impl World<'_> {
     pub fn inflict(&mut self, fault: &Fault) {
         match *fault {
             Fault::Outage(outage) => self.set_outage(outage),
+            Fault::MemoryLimit(is_reached) => self.primary.is_at_memory_limit = is_reached,
             Fault::Configure(setting, value) => {
                 for node in [&mut self.primary, &mut self.replica] {
                     node.settings.set(setting, value);
@@ -37,6 +38,8 @@ impl World<'_> {
 
     fn change_keys(&mut self, fault: &Fault) {
         let per_db = self.primary.keys_per_db();
+        // A hold that leaves its key has no lease to report, even if it comes back.
+        self.boxed.values_mut().for_each(|boxed| boxed.promised = 0);
         match *fault {
             Fault::Sweep(key) => self.primary.expire_if_due(key),
             Fault::Delete(key) if self.reaches(key) => drop(self.remove(key)),
@@ -180,12 +183,14 @@ impl World<'_> {
         self.replica.engine.demoted(&self.replica);
         assert!(self.replica.timer_delay_us().is_some_and(|delay_us| delay_us < 4000), "a demotion sets the timer");
         self.replica.engine.tick(&self.replica);
-        for (_, happening) in self.replica.happenings.take() {
+        self.replica.finish_polls();
+        for (_, happening) in self.replica.take_happenings() {
             if let Happening::Answered(handle, answer) = happening {
                 let call = self.calls.remove(&handle).expect("a call is answered once");
                 assert!(call.has_hung_up || answer == Answer::Refused(Refusal::NotPrimary), "{call:?} gets {answer:?}");
             }
         }
+        self.replica.unreported.take();
         assert!(self.calls.is_empty(), "a replica keeps {:?} waiting", self.calls);
         mem::swap(&mut self.highest_fence, &mut self.replica_fence);
         self.begin_anew();
@@ -220,6 +225,7 @@ impl World<'_> {
     fn begin_anew(&mut self) {
         self.primary_since_us = self.clock.steady_us.get();
         self.untold.clear();
+        self.boxed.clear();
         for lock in &mut self.locks {
             let mut ledger = if lock.evicted_us.is_some() { Ledger::default() } else { mem::take(&mut lock.ledger) };
             ledger.untie_all();
@@ -230,6 +236,9 @@ impl World<'_> {
     /// Everyone leaves, and every lease runs out.
     pub fn wind_up(&mut self) {
         (0..self.connections.len()).for_each(|connection| self.close(connection));
+        while !self.primary.mailboxes.borrow().live.is_empty() {
+            self.calm();
+        }
         self.calm();
         self.inflict(&Fault::StepClock { ms: 1000 * 3_600_000, is_in_ring: false });
         self.calm();
@@ -243,6 +252,7 @@ impl World<'_> {
                 right_fence: None,
                 renews: false,
                 releases: false,
+                mailbox: None,
             };
             self.inflict(&Fault::Sweep(key));
             self.primary.slots[key] = Ownership::Ours;
@@ -269,6 +279,7 @@ pub fn load(node: &Node, key: KeyIndex, holds: &Holds) -> Holds {
         format::encode_hold(hold, &mut bytes);
         format::load_hold(&bytes, &mut loaded).expect("what was stored can be loaded");
     }
+    node.unreported.borrow_mut().excuse(|_, fence| loaded.iter().any(|hold| hold.fence == fence));
     node.engine.loaded(node, Some(node.name(key)), &loaded);
     loaded
 }

@@ -7,11 +7,14 @@ mod episode;
 mod faults;
 mod future;
 mod ledger;
+mod mailboxes;
 mod node;
+mod polls;
 mod replicated;
 mod requests;
 mod scale;
 mod timing;
+mod unreported;
 mod waiters;
 mod world;
 

@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
 use crate::disk::Disk;
+use crate::mailboxes::Mailboxes;
+use crate::unreported::Unreported;
 use lock_core::command::settings::Settings;
 use lock_core::engine::{
     ClusterView, Content, Engine, Event, GuardFile, Handle, Key, Link, Links, Offset, Replication, Server, SlotState,
@@ -88,7 +90,14 @@ pub enum Happening {
     Expired(KeyIndex),
     Replicated(KeyIndex, Vec<u8>),
     ReplicatedVerbatim(KeyIndex),
+    /// On its connection, or into its box.
     Answered(usize, Answer),
+    /// A poll has listed this call's success, with its lease's end as the client counts it.
+    Delivered(usize, Option<Millis>),
+    /// A poll has dropped this call's answer.
+    Dropped(usize),
+    /// This call waited or had a lease in a box that has lapsed.
+    Lapsed(usize),
     Published(Token),
     AskedForAcks,
     ToldReplicas(Vec<u8>),
@@ -116,6 +125,7 @@ pub struct Node {
     pub is_loading: bool,
     pub is_cluster: bool,
     pub may_evict: bool,
+    pub is_at_memory_limit: bool,
     pub outage: Outage,
     pub slots: Vec<Ownership>,
     /// The key of the command that is running, and whether that is in MULTI.
@@ -130,6 +140,8 @@ pub struct Node {
     pub watches_connections: Cell<bool>,
     pub watches_event_loop: Cell<bool>,
     pub last_handle: Cell<usize>,
+    pub mailboxes: RefCell<Mailboxes>,
+    pub unreported: RefCell<Unreported>,
     /// Each with the wall clock's time.
     pub happenings: RefCell<Vec<(Millis, Happening)>>,
 }
@@ -152,6 +164,7 @@ impl Node {
             is_loading: false,
             is_cluster: false,
             may_evict: false,
+            is_at_memory_limit: false,
             outage: Outage::None,
             slots: vec![Ownership::Ours; dbs * keys_per_db],
             command: Cell::default(),
@@ -162,6 +175,8 @@ impl Node {
             watches_event_loop: Cell::default(),
             watches_connections: Cell::default(),
             last_handle: Cell::default(),
+            mailboxes: RefCell::default(),
+            unreported: RefCell::default(),
             happenings: RefCell::default(),
         }
     }
@@ -229,6 +244,7 @@ impl Node {
             assert!(ticks < 100, "the timer fires over and over, and no client is served");
             self.timer.set(None);
             self.engine.tick(self);
+            self.check_lives_after_tick();
         }
     }
 
@@ -241,7 +257,13 @@ impl Node {
         assert!(self.outage != Outage::Paused, "replicating during a pause aborts the server");
     }
 
-    fn note(&self, happening: Happening) {
+    pub fn take_happenings(&self) -> Vec<(Millis, Happening)> {
+        self.look_in_boxes();
+        self.happenings.take()
+    }
+
+    pub fn note(&self, happening: Happening) {
+        self.look_in_boxes();
         self.happenings.borrow_mut().push((self.clock.now(), happening));
     }
 
@@ -249,6 +271,7 @@ impl Node {
         let key = self.index(name);
         let is_foreign = self.command.get().is_some_and(|(own, _)| own != key);
         assert!(!(self.is_cluster && is_foreign), "a command opens a key of another slot");
+        self.look_in_boxes();
         self.clock.pass(self.clock.open_us.get());
         self.clock.step(self.clock.pending_step_us.take());
         self.expire_if_due(key);
@@ -383,19 +406,19 @@ impl Server for Node {
     }
 
     fn block_poll(&self) -> Handle {
-        unreachable!("no client polls")
+        self.block()
     }
 
-    fn wake_poll(&self, _: Handle) {
-        unreachable!("no client polls")
+    fn wake_poll(&self, handle: Handle) {
+        self.poll_woken(handle);
     }
 
     fn random(&self) -> u64 {
-        unreachable!("no client has a mailbox")
+        fastrand::Rng::with_seed(self.steady_us() as u64 ^ (self.last_handle.get() as u64) << 40).u64(..)
     }
 
     fn is_out_of_memory(&self, _: Name) -> bool {
-        false
+        self.is_at_memory_limit
     }
 
     fn set_timer(&self, delay_ms: Millis) {

@@ -18,7 +18,7 @@ impl World<'_> {
         self.clock.pass(self.clock.open_us.get());
         let is_read = matches!(command.verb, Verb::Held | Verb::Info | Verb::Top);
         let is_let_in = if is_read { self.primary.serves(key) } else { self.primary.takes_writes(key) };
-        if !is_let_in || self.calls.values().any(|call| call.connection == connection) {
+        if !is_let_in || self.calls.values().any(|call| call.connection == Some(connection)) {
             return;
         }
         let before =
@@ -30,10 +30,17 @@ impl World<'_> {
             waiter.may_leave |=
                 matches!((&command.verb, is_untraced), (Verb::Cancel, _) | (Verb::Release { .. }, true));
         }
+        let had_place = self.locks[key].waiters.get(token.as_bytes()).is_some();
         let open_us = self.clock.open_us.replace(0);
         let reply = dispatch::run(&self.primary, Caller { connection, is_in_multi }, key, &line);
         self.clock.open_us.set(open_us);
         self.absorb(Some(command));
+        if reply == Reply::Joined {
+            return self.coverage.count("copies that joined a call");
+        } else if !is_read && !matches!(reply, Reply::Blocked(_)) {
+            self.primary.unreported.borrow_mut().excuse(|other, _| other.bytes() == token.as_bytes());
+        }
+        self.check_memory_limit(command, had_place || before.is_some(), &reply);
 
         let now = self.clock.now();
         match (&command.verb, &reply) {
@@ -60,17 +67,33 @@ impl World<'_> {
         }
     }
 
+    /// At the limit an ACQUIRE gets nothing new, and a waiter that asks again is not refused.
+    fn check_memory_limit(&mut self, command: &Command, was_known: bool, reply: &Reply) {
+        let applies = self.primary.is_at_memory_limit && matches!(command.verb, Verb::Acquire(_));
+        let (lock, token) = (&mut self.locks[command.key], command.token.as_bytes());
+        if *reply == Reply::Error(Refusal::OutOfMemory.into()) {
+            let only_waits = lock.waiters.get(token).is_some() && lock.ledger.line(token).is_none();
+            assert!(applies && !only_waits, "{command:?} gets OOM");
+            self.coverage.count("calls refused at the memory limit");
+        } else {
+            assert!(
+                !applies || was_known || matches!(reply, Reply::Error(_)),
+                "a newcomer gets {reply:?} at the limit"
+            );
+        }
+    }
+
     fn acquired(&mut self, command: &Command, ask: &Ask, reply: &Reply) {
         let Command { key, token, .. } = *command;
         let now = self.clock.now();
         match *reply {
             Reply::Number(fence) => return self.confirm_lease(command, ask.ttl_ms, Some(Fence(fence))),
             Reply::Error(Error::Deadlock(_)) => return self.check_verdict(key, token, ask, false),
-            Reply::Error(_) | Reply::Ok => return,
+            Reply::Error(_) | Reply::Ok | Reply::Joined => return,
             Reply::Nil => {}
             Reply::Blocked(handle) => {
                 let call = Call {
-                    connection: self.connections[command.connection],
+                    connection: command.mailbox.is_none().then_some(self.connections[command.connection]),
                     key,
                     token,
                     ask: ask.clone(),
@@ -105,6 +128,7 @@ impl World<'_> {
             matches!(command.verb, Verb::Renew(_)) || Some(hold.fence) == fence,
             "the reply is not the fence of {hold:?}"
         );
+        self.primary.unreported.borrow_mut().report(hold.fence);
         let tie = (command.renews.then_some(ttl_ms), command.releases);
         ledger.tie(hold.fence, self.connections[command.connection], tie, now);
     }

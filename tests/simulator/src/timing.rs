@@ -18,6 +18,10 @@ impl World<'_> {
         let end_us = self.clock.steady_us.get() + ms * 1000;
         for turns in 0.. {
             assert!(turns < 1000 + ms * 20, "the timer spins");
+            // A tick that is due may come before the end of the turn.
+            if turns > 0 || self.primary.timer_delay_us() != Some(0) {
+                self.finish_polls();
+            }
             let steady_us = self.clock.steady_us.get();
             let timer_us = self.primary.timer_delay_us().map_or(i64::MAX, |delay_us| steady_us + delay_us);
             let next_us = timer_us.min(self.next_heartbeat_us);
@@ -30,6 +34,13 @@ impl World<'_> {
                 self.beat();
             }
             self.check_timer();
+        }
+    }
+
+    fn finish_polls(&mut self) {
+        self.primary.finish_polls();
+        if !self.primary.happenings.borrow().is_empty() {
+            self.absorb(None);
         }
     }
 
@@ -89,9 +100,11 @@ impl World<'_> {
                 None => {}
             }
         }
+        let mailbox_work = self.primary.mailbox_work();
         if !is_mended {
             return;
         }
+        mailbox_work.inspect(|(us, what)| require(self.left_of(self.clock.steady_us.get() + us.max(&0)), what));
         self.untold.first().inspect(|token| require(0, token));
         for (key, lock) in self.locks.iter().enumerate() {
             self.primary

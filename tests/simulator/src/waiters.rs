@@ -6,13 +6,15 @@ use lock_core::lock::{Connection, Millis, Mode, Place, Queue, Token};
 
 #[derive(Debug)]
 pub struct Call {
-    pub connection: Connection,
+    /// None for a call with MAILBOX.
+    pub connection: Option<Connection>,
     pub key: KeyIndex,
     pub token: &'static str,
     pub ask: Ask,
     pub tie: (Option<Millis>, bool),
     /// It may not time out before the first of these, and must by the second.
     pub timeout: Option<(Millis, Millis)>,
+    /// Or its box has lapsed.
     pub has_hung_up: bool,
     /// How many times the clock had stepped.
     pub clock_steps: u32,

@@ -7,6 +7,7 @@ use crate::action::{CONNECTIONS, Command, Profile, Verb};
 use crate::episode::Coverage;
 use crate::ledger::{Bond, Ledger, Line, fits};
 use crate::node::{Clock, Happening, KeyIndex, Node, Outage, Ownership, Stored, Value};
+use crate::polls::Deed;
 use crate::waiters::{Call, Waiter, Waiters};
 use lock_core::command::settings::{Setting, Settings};
 use lock_core::lock::format::{self, Record};
@@ -33,6 +34,16 @@ impl Known {
     }
 }
 
+/// A grant in a box.
+#[derive(Debug)]
+pub struct Boxed {
+    key: KeyIndex,
+    token: &'static str,
+    fence: Fence,
+    /// A poll must report a lease until then, if the hold is still there.
+    pub promised: Millis,
+}
+
 pub struct World<'a> {
     pub clock: Rc<Clock>,
     pub primary: Node,
@@ -41,6 +52,7 @@ pub struct World<'a> {
     pub connections: [Connection; CONNECTIONS],
     /// By handle.
     pub calls: BTreeMap<usize, Call>,
+    pub boxed: BTreeMap<usize, Boxed>,
     /// Holds that began for an absent waiter, who has not been told.
     pub untold: Vec<Token>,
     pub highest_fence: Fence,
@@ -71,6 +83,7 @@ impl<'a> World<'a> {
             locks: vec![Known::default(); profile.dbs * profile.keys_per_db],
             connections: [(); CONNECTIONS].map(|()| Connection(last_connection.next().unwrap_or_default())),
             calls: BTreeMap::new(),
+            boxed: BTreeMap::new(),
             untold: Vec::new(),
             highest_fence: Fence(0),
             replica_fence: Fence(0),
@@ -95,7 +108,7 @@ impl<'a> World<'a> {
         if self.primary.watches_connections.get() {
             self.primary.engine.closed(&self.primary, closed);
         }
-        if let Some(call) = self.calls.values_mut().find(|call| call.connection == closed) {
+        if let Some(call) = self.calls.values_mut().find(|call| call.connection == Some(closed)) {
             call.has_hung_up = true;
             self.primary.engine.hung_up(&self.primary, closed);
         }
@@ -103,10 +116,15 @@ impl<'a> World<'a> {
         self.absorb(None);
     }
 
+    pub fn act(&mut self, deed: Deed, choice: usize) {
+        self.primary.act(deed, choice).inspect(|what| self.coverage.count(what));
+        self.absorb(None);
+    }
+
     /// Goes through what the engine has just done, in a command or otherwise, and feeds the replica.
     pub fn absorb(&mut self, command: Option<&Command>) {
         let latest = self.clock.now().max(self.clock.latest_us.take() / 1000);
-        for (at, happening) in self.primary.happenings.take() {
+        for (at, happening) in self.primary.take_happenings() {
             match happening {
                 Happening::OpenedToWrite(key) => self.locks[key].has_changed_unseen = false,
                 Happening::Expired(key) => {
@@ -121,7 +139,15 @@ impl<'a> World<'a> {
                     self.passed_on(key, command.expect("only a command is passed on"), at)
                 }
                 Happening::Answered(handle, answer) => self.answered(handle, answer, command, at),
+                Happening::Delivered(handle, until) => self.delivered(handle, until, at),
+                Happening::Dropped(handle) => drop(self.boxed.remove(&handle)),
+                Happening::Lapsed(handle) => {
+                    self.primary.unreported.borrow_mut().lapse(handle);
+                    self.calls.entry(handle).and_modify(|call| call.has_hung_up = true);
+                    self.boxed.remove(&handle);
+                }
                 Happening::Published(token) => {
+                    self.primary.unreported.borrow_mut().excuse(|other, _| *other == token);
                     self.untold.iter().position(|untold| *untold == token).map(|at| self.untold.remove(at));
                     self.locks.iter_mut().for_each(|lock| lock.excuse_holder(token.bytes()));
                 }
@@ -148,7 +174,7 @@ impl<'a> World<'a> {
             // A write-back is the whole value, so what ended in that step goes unmentioned.
             let is_put = |line: &Line, record: &Record| matches!(record, Record::Put(hold) if line.is_of(hold));
             let is_mentioned = |line: &Line| records.iter().any(|record| is_put(line, record));
-            self.locks[key].ledger.0.retain(|line| is_mentioned(line) || !may_end(line, command, at));
+            self.locks[key].ledger.0.retain(|line| is_mentioned(line) || !may_end(&self.primary, line, command, at));
         }
         for record in records {
             match record {
@@ -177,8 +203,12 @@ impl<'a> World<'a> {
 
     fn dropped(&mut self, key: KeyIndex, token: &Token, command: Option<&Command>, at: Millis) {
         let Some(line) = self.locks[key].ledger.remove(token) else { return };
-        assert!(may_end(&line, command, at), "{line:?} is ended for no reason");
-        self.coverage.count(if line.is_abandoned() { "holds released by a close" } else { "holds ended otherwise" });
+        assert!(may_end(&self.primary, &line, command, at), "{line:?} is ended for no reason");
+        self.coverage.count(match () {
+            () if line.is_abandoned() => "holds released by a close",
+            () if line.hold.is_live(at) && command.is_none() => "holds released by a lapse",
+            () => "holds ended otherwise",
+        });
     }
 
     fn put(&mut self, key: KeyIndex, hold: Hold, command: Option<&Command>, (at, latest): (Millis, Millis)) {
@@ -209,6 +239,8 @@ impl<'a> World<'a> {
         assert!(fits(others, hold.mode, permit_limit), "A SECOND HOLDER: {hold:?} beside {ledger:?}");
 
         let calls = &self.calls;
+        let own = calls.iter().filter(|(_, call)| call.key == key && call.token.as_bytes() == hold.token.bytes());
+        self.primary.unreported.borrow_mut().begin(key, hold, own.map(|(handle, _)| *handle));
         let is_blocked =
             |token: &Token| calls.values().any(|call| call.key == key && call.token.as_bytes() == token.bytes());
         let will_block = |call: &Call| !call.has_hung_up && call.timeout.is_none_or(|(early, _)| early > at);
@@ -244,7 +276,17 @@ impl<'a> World<'a> {
                     (is_held || asks_to_end(command, call.token.as_bytes())) && !call.has_hung_up,
                     "{call:?} is told of a hold that it does not have"
                 );
-                lock.ledger.tie(fence, call.connection, call.tie, at);
+                if let Some(connection) = call.connection {
+                    lock.ledger.tie(fence, connection, call.tie, at);
+                    self.primary.unreported.borrow_mut().report(fence);
+                } else {
+                    // RESTORE makes copies of a hold, and the end of any counts as the end of all.
+                    let mut copies =
+                        self.locks.iter().flat_map(|lock| lock.ledger.holds()).filter(|hold| hold.fence == fence);
+                    let only = copies.next().filter(|_| copies.next().is_none());
+                    let promised = only.map_or(0, |hold| hold.deadline.min(at + call.ask.ttl_ms - 1));
+                    self.boxed.insert(handle, Boxed { key: call.key, token: call.token, fence, promised });
+                }
                 self.coverage.count("blocked calls granted");
             }
             Answer::TimedOut | Answer::Refused(Refusal::GrantsStopped) => {
@@ -262,6 +304,22 @@ impl<'a> World<'a> {
             }
             Answer::Renewed(_) => panic!("a renewal waits, with no replica and no file to wait for"),
             Answer::Refused(_) => self.coverage.count("blocked calls refused"),
+        }
+    }
+
+    /// The ledger's holds do not conflict or shrink, so neither do leases that lie within them.
+    fn delivered(&mut self, handle: usize, until: Option<Millis>, at: Millis) {
+        let boxed @ Boxed { key, token, fence, promised } = &self.boxed[&handle];
+        let (lock, mut unreported) = (&self.locks[*key], self.primary.unreported.borrow_mut());
+        let hold = lock.ledger.line(token.as_bytes()).map(|line| &line.hold).filter(|hold| hold.fence == *fence);
+        let is_short = hold.is_some() && *promised > at && until < Some(promised - 1);
+        let is_long = until > hold.map(|hold| hold.deadline) && lock.away.is_none();
+        assert!(!is_short && !is_long, "{boxed:?} is reported until {until:?}, at {at}, with {hold:?}");
+        if until.is_some() {
+            unreported.report(*fence);
+            self.coverage.count("leases reported by a poll");
+        } else {
+            unreported.excuse(|_, other| other == *fence);
         }
     }
 
@@ -294,7 +352,7 @@ impl<'a> World<'a> {
         primary.engine.peek(primary.name(key), |queue, evicted| {
             if evicted.is_none() && lock.evicted_us.take().is_some() {
                 let is_kept = |line: &Line| holds.is_some_and(|holds| holds.get(line.hold.token.bytes()).is_some());
-                lock.ledger.0.retain(|line| is_kept(line) || !may_end(line, command, latest));
+                lock.ledger.0.retain(|line| is_kept(line) || !may_end(primary, line, command, latest));
             }
             lock.ledger.check_stored(holds.or(evicted));
             let is_blocked = |call: &&Call| call.key == key && !call.has_hung_up;
@@ -308,8 +366,11 @@ impl<'a> World<'a> {
     }
 }
 
-fn may_end(line: &Line, command: Option<&Command>, now: Millis) -> bool {
-    line.is_abandoned() || !line.hold.is_live(now) || asks_to_end(command, line.hold.token.bytes())
+fn may_end(node: &Node, line: &Line, command: Option<&Command>, now: Millis) -> bool {
+    line.is_abandoned()
+        || !line.hold.is_live(now)
+        || asks_to_end(command, line.hold.token.bytes())
+        || node.unreported.borrow().may_release(line.hold.fence)
 }
 
 fn asks_to_end(command: Option<&Command>, token: &[u8]) -> bool {

@@ -4,6 +4,7 @@ use super::clients::{Sent, Verb};
 use super::leases::Lease;
 use super::setup::{LONG_LEASE_MS, Persistence};
 use super::world::World;
+use crate::mailboxes::is_lease;
 use crate::node::KeyIndex;
 use lock_core::engine::{Offset, guard_file};
 use lock_core::lock::{Answer, Connection, Hold, Millis, Mode, Refusal};
@@ -18,6 +19,7 @@ pub struct Call {
     pub handle: usize,
     pub connection: Connection,
     pub sent: Sent,
+    /// Or its box has lapsed.
     pub has_hung_up: bool,
     pub grant: Option<Grant>,
     block_end: Millis,
@@ -29,10 +31,13 @@ pub struct Call {
 #[derive(Debug)]
 pub struct Grant {
     /// As it is now.
-    hold: Hold,
+    pub hold: Hold,
     at: Millis,
+    /// The hold's deadline then, and the least that the call's answer promises.
+    pub deadline: Millis,
+    pub promised: Millis,
     offset: Offset,
-    has_ended: bool,
+    pub has_ended: bool,
 }
 
 impl Call {
@@ -45,27 +50,51 @@ impl Call {
         (self.machine, self.sent.key) == (machine, key) && self.sent.token.as_bytes() == token
     }
 
+    /// Whether it got LATER.
+    pub fn is_in_box(&self) -> bool {
+        self.sent.has_mailbox && self.handle > 0
+    }
+
     fn give_up_at(&self) -> Millis {
         self.block_end.max(self.grant.as_ref().map_or(0, |grant| grant.at + CONFIRM_MS))
     }
 }
 
 impl World<'_> {
+    pub fn all_calls(&mut self) -> impl Iterator<Item = &mut Call> {
+        self.calls.iter_mut().chain(&mut self.boxed)
+    }
+
     /// A token that waits has no hold, so the first that is written for it is its calls' grant.
     pub fn hold_written(&mut self, machine: usize, key: KeyIndex, hold: &Hold, at: Millis) {
         self.machines[machine].note_hold(hold, at);
         let offset = self.machines[machine].node.peers.offset;
-        for call in self.calls.iter_mut().filter(|call| call.is_of(machine, key, hold.token.bytes())) {
+        let (is_own, deadline) = (|call: &Call| call.is_of(machine, key, hold.token.bytes()), hold.deadline);
+        let waiting =
+            self.calls.iter().filter(|call| is_own(call) && call.grant.is_none() && hold.granted_at >= at - 1);
+        self.machines[machine].node.unreported.borrow_mut().begin(key, hold, waiting.map(|call| call.handle));
+        for call in self.all_calls().filter(|call| is_own(call)) {
             match &mut call.grant {
-                None => call.grant = Some(Grant { hold: hold.clone(), at, offset, has_ended: false }),
-                Some(grant) if grant.hold.fence == hold.fence => grant.hold.deadline = hold.deadline,
+                None => {
+                    call.grant = Some(Grant { hold: hold.clone(), at, deadline, promised: 0, offset, has_ended: false })
+                }
+                Some(grant) if grant.hold.fence == hold.fence => {
+                    grant.hold.deadline = deadline;
+                    // One step can write a hold several times.
+                    if grant.at == at {
+                        grant.deadline = deadline;
+                    }
+                }
                 Some(_) => {}
             }
         }
     }
 
     pub fn hold_ended(&mut self, machine: usize, key: KeyIndex, token: &[u8], sent: Option<&Sent>) {
-        let calls = self.calls.iter_mut().filter(|call| call.is_of(machine, key, token));
+        if sent.is_none() {
+            self.check_release(machine, key, token);
+        }
+        let calls = self.all_calls().filter(|call| call.is_of(machine, key, token));
         calls.filter_map(|call| call.grant.as_mut()).for_each(|grant| grant.has_ended = true);
         if let Some(sent) = sent.filter(|sent| sent.verb == Verb::Release && sent.token.as_bytes() == token) {
             self.give_up(key, Some(sent.token));
@@ -73,14 +102,14 @@ impl World<'_> {
     }
 
     pub fn keys_emptied(&mut self, machine: usize, is_emptied: impl Fn(KeyIndex) -> bool) {
-        let calls = self.calls.iter_mut().filter(|call| call.machine == machine && is_emptied(call.sent.key));
+        let calls = self.all_calls().filter(|call| call.machine == machine && is_emptied(call.sent.key));
         calls.filter_map(|call| call.grant.as_mut()).for_each(|grant| grant.has_ended = true);
     }
 
     /// A token has released the lock, or for `None` an operator has forced it open.
     pub fn give_up(&mut self, key: KeyIndex, token: Option<&str>) {
         self.leases.give_up(key, token);
-        for call in self.calls.iter_mut().filter(|call| call.sent.key == key && call.grant.is_some()) {
+        for call in self.all_calls().filter(|call| call.sent.key == key && call.grant.is_some()) {
             call.is_given_up |= token.is_none_or(|token| token == call.sent.token);
         }
     }
@@ -88,7 +117,7 @@ impl World<'_> {
     /// The holder counts as a reader from when it sends DOWNGRADE.
     pub fn downgrade(&mut self, sent: &Sent) {
         self.leases.downgrade(sent.key, sent.token);
-        let calls = self.calls.iter_mut().filter(|call| (call.sent.key, call.sent.token) == (sent.key, sent.token));
+        let calls = self.all_calls().filter(|call| (call.sent.key, call.sent.token) == (sent.key, sent.token));
         let holds = calls.filter_map(|call| Some(&mut call.grant.as_mut()?.hold));
         holds.filter(|hold| hold.mode == Mode::EXCLUSIVE).for_each(|hold| hold.mode = Mode::SHARED);
     }
@@ -96,7 +125,7 @@ impl World<'_> {
     /// `running` is the command in whose step the answer came.
     pub fn answered(&mut self, machine: usize, handle: usize, answer: Answer, (at, running): (Millis, Option<&Sent>)) {
         let index = self.calls.iter().position(|call| (call.machine, call.handle) == (machine, handle));
-        let call = self.calls.remove(index.expect("a call is answered once"));
+        let mut call = self.calls.remove(index.expect("a call is answered once"));
         if handle > 0 {
             trace!(self, "  {machine} call {handle}: {answer:?}");
         }
@@ -109,7 +138,8 @@ impl World<'_> {
                     running.is_some_and(|sent| sent.verb == Verb::Release && sent.token == call.sent.token);
                 let is_held = (!grant().has_ended || is_released) && grant().hold.is_live(at);
                 assert!(is_held, "{call:?} is told of a hold that has ended, at {at}");
-                self.succeeded(&call, grant(), answer, at);
+                let promised = self.succeeded(&call, grant(), answer, at);
+                call.grant.iter_mut().for_each(|grant| grant.promised = promised);
             }
             Answer::Refused(refusal @ (Refusal::Unconfirmed | Refusal::TooFewReplicas)) => {
                 assert!(at >= call.give_up_at(), "{call:?} is given up early, at {at}");
@@ -130,10 +160,14 @@ impl World<'_> {
             Answer::Cancelled | Answer::Refused(_) => {}
         }
         self.note_answer(machine, call.sent.key, call.sent.token);
+        if call.is_in_box() && (is_lease(answer) || call.has_hung_up) {
+            self.boxed.push(call);
+        }
     }
 
-    fn succeeded(&mut self, call: &Call, grant: &Grant, answer: Answer, at: Millis) {
-        let Sent { key, token, verb, replicas, is_in_multi, .. } = call.sent;
+    /// Returns the end of the lease.
+    fn succeeded(&mut self, call: &Call, grant: &Grant, answer: Answer, at: Millis) -> Millis {
+        let Sent { key, token, verb, is_in_multi, .. } = call.sent;
         let until = match (answer, verb) {
             (Answer::Granted(fence), Verb::Acquire { ttl_ms, .. }) if fence == grant.hold.fence => grant.at + ttl_ms,
             (Answer::Renewed(left_ms), Verb::Renew) => grant.at + left_ms,
@@ -144,7 +178,8 @@ impl World<'_> {
         if !is_in_multi {
             self.check_confirmed(call, grant, at);
         } else if answer == Answer::Renewed(0) {
-            return self.coverage.count("renewals in MULTI with no confirmed time");
+            self.coverage.count("renewals in MULTI with no confirmed time");
+            return until;
         }
         if self.setup.persistence != Persistence::AofAlways {
             let disk = self.machines[call.machine].node.disk();
@@ -152,6 +187,16 @@ impl World<'_> {
             let (horizon, needed) = (header.map_or(0, |(header, _)| header.horizon), grant.at + LONG_LEASE_MS);
             assert!(horizon >= until.min(needed), "{call:?} is answered with the synced horizon at {horizon}");
         }
+        if !call.is_in_box() {
+            self.report(call, grant, until, at);
+        }
+        until
+    }
+
+    /// The client has been told that it holds the lock until then.
+    pub fn report(&mut self, call: &Call, grant: &Grant, until: Millis, at: Millis) {
+        let Sent { key, token, verb, replicas, is_in_multi, .. } = call.sent;
+        self.machines[call.machine].node.unreported.borrow_mut().report(grant.hold.fence);
         if call.is_given_up {
             return;
         }

@@ -7,6 +7,7 @@ use super::world::World;
 use crate::action::{TOKENS, chance, pick};
 use crate::dispatch::{self, Caller, Reply};
 use crate::node::{KeyIndex, Outage};
+use crate::polls;
 use lock_core::command::Error;
 use lock_core::lock::{Answer, Connection, Fence, Millis, Mode, Refusal};
 
@@ -36,12 +37,23 @@ pub struct Sent {
     pub replicas: Option<u16>,
     pub is_in_multi: bool,
     pub is_tied: bool,
+    pub has_mailbox: bool,
     pub line: String,
 }
 
 impl Sent {
     pub fn new(key: KeyIndex, token: &'static str, verb: Verb, line: String) -> Self {
-        Self { key, token, verb, block_ms: None, replicas: None, is_in_multi: false, is_tied: false, line }
+        Self {
+            key,
+            token,
+            verb,
+            block_ms: None,
+            replicas: None,
+            is_in_multi: false,
+            is_tied: false,
+            has_mailbox: false,
+            line,
+        }
     }
 
     fn add(&mut self, word: &str, number: impl Into<i64>) {
@@ -109,7 +121,13 @@ impl World<'_> {
             sent.replicas = Some(replicas);
             sent.add("REPLICAS", replicas);
         }
-        sent.is_in_multi = chance(rng, if sent.verb == Verb::Renew { 30 } else { 5 });
+        let is_renewal = sent.verb == Verb::Renew;
+        let may_have_mailbox = is_renewal || (sent.line.contains("DEPTH") && !sent.line.contains("NOTIFY"));
+        if may_have_mailbox && self.calls.len() < MOST_CALLS && chance(rng, setup.mailbox_odds) {
+            sent.line += &polls::address(rng, if is_renewal { "renew" } else { "acquire" }, key, token);
+            return Sent { has_mailbox: true, ..sent };
+        }
+        sent.is_in_multi = chance(rng, if is_renewal { 30 } else { 5 });
         sent.is_tied = chance(rng, 2);
         sent.line += if sent.is_tied { " AUTORENEW" } else { "" };
         sent
@@ -127,6 +145,9 @@ impl World<'_> {
             machine.needed_horizon = machine.needed_horizon.max(deadline);
         }
         let node = &self.machines[machine].node;
+        if let Some(hold) = self.machines[machine].live_hold(sent.key, sent.token) {
+            node.unreported.borrow_mut().begin(sent.key, &hold, std::iter::empty());
+        }
         let reply = dispatch::run(node, Caller { connection, is_in_multi: sent.is_in_multi }, sent.key, &sent.line);
         let multi = if sent.is_in_multi { "MULTI " } else { "" };
         trace!(self, "  {machine} key {}: {multi}{} -> {reply:?}", sent.key, sent.line);
@@ -141,6 +162,13 @@ impl World<'_> {
             self.calls.push(Call::new(machine, handle, connection, sent.clone(), self.now()));
         }
         self.absorb(machine, Some(&sent));
+        if !matches!(reply, Reply::Blocked(_) | Reply::Joined) {
+            self.machines[machine]
+                .node
+                .unreported
+                .borrow_mut()
+                .excuse(|token, _| token.bytes() == sent.token.as_bytes());
+        }
         match reply {
             Reply::Number(number) if asks => {
                 let is_renewal = sent.verb == Verb::Renew;
@@ -148,10 +176,11 @@ impl World<'_> {
                 self.answered(machine, 0, answer, (self.now(), None));
             }
             Reply::Number(_) | Reply::Ok => self.keep_levels(machine, sent.key, sent.token),
+            Reply::Joined => self.coverage.count("copies that joined a call"),
             _ => {}
         }
-        if self.calls.len() > MOST_CALLS {
-            self.close(self.calls[0].machine, self.calls[0].connection);
+        if let Some(call) = self.calls.iter().find(|call| self.calls.len() > MOST_CALLS && !call.sent.has_mailbox) {
+            self.close(call.machine, call.connection);
         }
     }
 
@@ -162,7 +191,7 @@ impl World<'_> {
             assert!(node.engine.stop(node).is_some(), "{sent:?} is refused, and INFO gives no cause");
             self.coverage.count("calls refused while grants were stopped");
         }
-        if self.whole_since_us.is_some() && matches!(sent.verb, Verb::Acquire { .. }) {
+        if self.whole_since_us.is_some() && !node.is_at_memory_limit && matches!(sent.verb, Verb::Acquire { .. }) {
             let must_wait = sent.replicas.map_or(self.setup.promotable() > 0, |replicas| replicas > 0);
             let is_refused = *reply == Reply::Error(Refusal::CannotWait.into());
             assert_eq!(is_refused, sent.is_in_multi && must_wait, "{sent:?} gets {reply:?}");
@@ -185,7 +214,8 @@ impl World<'_> {
             return;
         }
         self.tied.retain(|(_, tied)| *tied != connection);
-        let call = self.calls.iter_mut().find(|call| call.connection == connection && !call.has_hung_up);
+        let mut blocked = self.calls.iter_mut().filter(|call| !call.sent.has_mailbox && !call.has_hung_up);
+        let call = blocked.find(|call| call.connection == connection);
         let hung_up = call.map(|call| {
             call.has_hung_up = true;
             (call.sent.key, call.sent.token, call.handle)

@@ -84,6 +84,8 @@ impl World<'_> {
             machine.update_outage(now_us);
             self.watches.retain(|watch| watch.machine != index);
             self.turn(index, |node| node.engine.demoted(node));
+            self.boxed.retain(|call| call.machine != index);
+            self.machines[index].node.unreported.take();
         }
     }
 }

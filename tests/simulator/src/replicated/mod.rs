@@ -18,6 +18,7 @@ mod leases;
 mod levels;
 mod links;
 mod machine;
+mod mailboxes;
 mod operator;
 mod process;
 mod setup;
@@ -42,6 +43,7 @@ pub fn play(seed: u64, steps: u64, coverage: &mut Coverage, history: Option<&mut
             0..20 => world.close_any(),
             20..40 => world.begin_fault(),
             40..55 => world.operate(),
+            55..200 if world.setup.mailbox_odds > 0 => world.act(),
             _ if chance(&mut world.rng, world.setup.command_odds) => world.send_any(),
             _ => {
                 let most_us = pick(&mut world.rng, &[500, 20_000, world.setup.longest_pass_us]);

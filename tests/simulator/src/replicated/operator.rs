@@ -3,6 +3,7 @@
 use super::setup::{Persistence, SECOND};
 use super::stream::Entry;
 use super::world::World;
+use crate::action::chance;
 use crate::node::KeyIndex;
 
 impl World<'_> {
@@ -19,6 +20,7 @@ impl World<'_> {
             6 if self.rng.bool() => self.force_open(index, Entry::Flush(None), |_| true),
             6 => self.force_open(index, Entry::Flush(Some(key / per_db)), |other| other / per_db == key / per_db),
             7 | 8 if self.setup.dbs == 2 && self.whole_since_us.is_some() => self.swap_databases(index),
+            9 => self.machines[index].node.is_at_memory_limit = chance(&mut self.rng, 15),
             _ => {
                 let us = self.rng.i64(0..3 * SECOND);
                 trace!(self, "{index} pauses writes for {us} us");
@@ -39,6 +41,9 @@ impl World<'_> {
         let meets_own_hold = |key, token| self.machines[index].live_hold((key + per_db) % keys, token).is_some();
         let calls =
             self.calls.iter().filter(|call| call.grant.is_none() && meets_own_hold(call.sent.key, call.sent.token));
+        if calls.clone().any(|call| call.sent.has_mailbox) {
+            return;
+        }
         for connection in calls.map(|call| call.connection).collect::<Vec<_>>() {
             self.close(index, connection);
         }

@@ -123,6 +123,7 @@ impl World<'_> {
         let has_flushed = matches!(exit, Exit::Shutdown { .. }) || (exit == Exit::Crash && self.rng.bool());
         self.close_links(index, has_flushed);
         self.calls.retain(|call| call.machine != index);
+        self.boxed.retain(|call| call.machine != index);
         self.tied.retain(|(machine, _)| *machine != index);
         self.watches.retain(|watch| watch.machine != index);
     }

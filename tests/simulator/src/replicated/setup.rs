@@ -52,6 +52,7 @@ pub struct Setup {
     pub command_odds: u8,
     pub release_odds: u8,
     pub replicas_odds: u8,
+    pub mailbox_odds: u8,
     pub has_operator: bool,
     /// Whether one token sends nothing while its lease runs, so that nothing writes its hold again.
     pub has_silent_holder: bool,
@@ -96,6 +97,7 @@ impl Setup {
             command_odds: pick(rng, &[8, 30, 70, 70, 70]),
             release_odds: pick(rng, &[5, 20, 40]),
             replicas_odds: pick(rng, &[0, 0, 15]),
+            mailbox_odds: pick(rng, &[0, 0, 30, 90]),
             has_operator: rng.bool(),
             has_silent_holder: rng.bool(),
         }

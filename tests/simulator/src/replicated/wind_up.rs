@@ -20,6 +20,9 @@ impl World<'_> {
         for (machine, connection) in calls.chain(self.tied.iter().copied()).collect::<Vec<_>>() {
             self.close(machine, connection);
         }
+        while !self.machines[self.leader].node.mailboxes.borrow().live.is_empty() {
+            self.pass(SECOND);
+        }
         // Waiting for long leases takes as long as the rest of an episode.
         if chance(&mut self.rng, 85) {
             for (key, token) in (0..self.setup.keys()).flat_map(|key| TOKENS.map(|token| (key, token))) {

@@ -45,6 +45,8 @@ pub struct World<'a> {
     /// Whether SWAPDB has run since the system was last whole.
     pub has_swapped: bool,
     pub calls: Vec<Call>,
+    /// Calls whose success is in a box, and those whose box has lapsed while their hold may last.
+    pub boxed: Vec<Call>,
     /// Connections with AUTORENEW, each with its machine.
     pub tied: Vec<(usize, Connection)>,
     pub leases: Leases,
@@ -87,6 +89,7 @@ impl<'a> World<'a> {
             whole_since_us: None,
             has_swapped: false,
             calls: Vec::new(),
+            boxed: Vec::new(),
             tied: Vec::new(),
             leases: Leases::new(setup.keys()),
             watches: Vec::new(),
@@ -180,6 +183,7 @@ impl<'a> World<'a> {
         self.supervise();
         self.judge_wholeness();
         self.check_overdue_calls();
+        self.check_mailboxes();
         self.check_levels();
         self.check_stops();
     }
@@ -203,15 +207,19 @@ impl<'a> World<'a> {
 
     pub fn end_turn(&mut self, machine: usize) {
         let Machine { node, is_in_turn, .. } = &mut self.machines[machine];
-        if std::mem::take(is_in_turn) && node.watches_event_loop.get() {
-            node.engine.before_sleep(node);
+        if std::mem::take(is_in_turn) {
+            if node.watches_event_loop.get() {
+                node.engine.before_sleep(node);
+                self.absorb(machine, None);
+            }
+            self.machines[machine].node.finish_polls();
             self.absorb(machine, None);
         }
     }
 
     /// Goes through what an engine has done in one callback or command.
     pub fn absorb(&mut self, machine: usize, sent: Option<&Sent>) {
-        let happenings = self.machines[machine].node.happenings.take();
+        let happenings = self.machines[machine].node.take_happenings();
         let (offset, mut has_asked) = (self.machines[machine].node.peers.offset, false);
         let is_primary = self.machines[machine].node.is_primary;
         for (at, happening) in happenings {
@@ -239,7 +247,15 @@ impl<'a> World<'a> {
                     self.keys_emptied(machine, |emptied| emptied == key);
                 }
                 Happening::Answered(handle, answer) => self.answered(machine, handle, answer, (at, sent)),
-                Happening::Published(token) => self.keep_notified_levels(machine, token.bytes()),
+                Happening::Delivered(handle, until) => self.delivered(machine, handle, until, at),
+                Happening::Dropped(handle) => {
+                    self.boxed.retain(|call| (call.machine, call.handle) != (machine, handle))
+                }
+                Happening::Lapsed(handle) => self.lapsed(machine, handle),
+                Happening::Published(token) => {
+                    self.machines[machine].node.unreported.borrow_mut().excuse(|other, _| *other == token);
+                    self.keep_notified_levels(machine, token.bytes());
+                }
                 Happening::AskedForAcks => {
                     has_asked = true;
                     self.propagate(machine, Entry::GetAck);
