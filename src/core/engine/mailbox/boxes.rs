@@ -152,18 +152,16 @@ impl Mailboxes {
         }
     }
 
-    /// Removes a box whose time is up. Returns whether there was one that had waiting calls.
-    pub fn lapse_one(&mut self, server: &impl Server, steady_us: i64) -> bool {
+    /// Removes a box whose time is up.
+    pub fn lapse_one(&mut self, server: &impl Server, steady_us: i64) {
         let id = (!self.lapses.is_empty()).then(|| self.lapses.pop_due(steady_us, server.writes_are_paused()));
         let Some(Mailbox { name, calls, .. }) = id.flatten().and_then(|id| self.boxes.remove(&id)) else {
-            return false;
+            return;
         };
         self.by_name.remove(&name);
         self.by_name.shrink_if_sparse();
         self.boxes.shrink_if_sparse();
-        let has_waiting_calls = calls.has_waiting_calls();
         self.leftovers.push_back(Box::new(calls.into_leftovers()));
-        has_waiting_calls
     }
 
     /// Does one item of deferred work, and returns what the engine has to do for it.

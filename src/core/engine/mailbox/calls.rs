@@ -33,6 +33,8 @@ pub struct Calls {
 /// What a box that has lapsed still has to end.
 pub enum Leftover {
     Call(Connection),
+    /// Its calls that wait for confirmation. Any that was queued can have become one since the lapse.
+    UnconfirmedCalls,
     Lease(Report),
     Nothing,
 }
@@ -44,10 +46,6 @@ impl Calls {
 
     pub fn has_answers(&self) -> bool {
         !self.answers.is_empty()
-    }
-
-    pub fn has_waiting_calls(&self) -> bool {
-        self.by_id.len() > self.answers.len()
     }
 
     /// Whether the call is a copy of one that is here. If not, there is room for it.
@@ -91,9 +89,11 @@ impl Calls {
         (self.dropped + 1..).zip(&self.answers).take(MAX_ANSWERS_PER_POLL)
     }
 
-    /// The waiting calls come first, so that no lock is handed from one call of this box to the next.
+    /// The queued calls come first, so that no lock is handed from one call of this box to the next.
     pub fn into_leftovers(self) -> impl Iterator<Item = Leftover> {
+        let unconfirmed = (self.by_id.len() > self.answers.len()).then_some(Leftover::UnconfirmedCalls);
         let calls = self.by_id.into_values().map(|call| call.waits_as.map_or(Leftover::Nothing, Leftover::Call));
-        calls.chain(self.answers.into_iter().map(|(_, answer)| answer.map_or(Leftover::Nothing, Leftover::Lease)))
+        let leases = self.answers.into_iter().map(|(_, answer)| answer.map_or(Leftover::Nothing, Leftover::Lease));
+        calls.chain(unconfirmed).chain(leases)
     }
 }

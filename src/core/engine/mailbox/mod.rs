@@ -110,17 +110,17 @@ impl Engine {
         }
         let steady_us = server.steady_us();
         mailboxes.time_out_one_poll(server, steady_us);
-        let has_lapsed_calls = mailboxes.lapse_one(server, steady_us);
+        mailboxes.lapse_one(server, steady_us);
         let leftover = mailboxes.next_leftover();
         drop(mailboxes);
-        if has_lapsed_calls {
-            for (call, report) in self.take_unconfirmed_calls(|call| self.mailboxes.borrow().has_lapsed(call)) {
-                self.answer(server, call, Answer::Cancelled);
-                self.give_back(server, report);
-            }
-        }
         match leftover {
             Leftover::Call(connection) => self.hang_up_queued_call(server, state, connection, now),
+            Leftover::UnconfirmedCalls => {
+                for (call, report) in self.take_unconfirmed_calls(|call| self.mailboxes.borrow().has_lapsed(call)) {
+                    self.answer(server, call, Answer::Cancelled);
+                    self.give_back(server, report);
+                }
+            }
             Leftover::Lease(report) => self.give_back(server, report),
             Leftover::Nothing => {}
         }
