@@ -8,11 +8,11 @@ fn every_check_holds_and_a_seed_replays_exactly(kind: Kind, steps: u64, things_c
 
 #[test]
 fn a_single_primary() {
-    every_check_holds_and_a_seed_replays_exactly(Kind::Single, 60_000, 14);
+    every_check_holds_and_a_seed_replays_exactly(Kind::Single, 60_000, 21);
 }
 
 /// Of all that is counted, only a start with a damaged file is too rare for this.
 #[test]
 fn replicated_servers() {
-    every_check_holds_and_a_seed_replays_exactly(Kind::Replicated, 80_000, 18);
+    every_check_holds_and_a_seed_replays_exactly(Kind::Replicated, 80_000, 24);
 }

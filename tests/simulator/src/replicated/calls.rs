@@ -55,7 +55,7 @@ impl Call {
         self.sent.has_mailbox && self.handle > 0
     }
 
-    fn give_up_at(&self) -> Millis {
+    pub fn give_up_at(&self) -> Millis {
         self.block_end.max(self.grant.as_ref().map_or(0, |grant| grant.at + CONFIRM_MS))
     }
 }

@@ -1,5 +1,6 @@
 //! Follows a success from its box to a poll's reply, or to the box's lapse.
 
+use super::calls::Call;
 use super::world::World;
 use crate::action::chance;
 use crate::node::KeyIndex;
@@ -48,6 +49,11 @@ impl World<'_> {
         call.has_hung_up = true;
         let (key, token) = (call.sent.key, call.sent.token);
         self.keep_levels(machine, key, token);
+        // One that fails in the same tick takes off only its own levels, and another call may have added more.
+        let fails = |call: &Call| (call.machine, call.handle) == (machine, handle) && call.give_up_at() <= self.now();
+        if self.calls.iter().any(fails) {
+            self.machines[machine].node.unreported.borrow_mut().excuse(|other, _| other.bytes() == token.as_bytes());
+        }
     }
 
     /// The timer has ended this token's hold.
