@@ -114,13 +114,10 @@ impl Engine {
         let leftover = mailboxes.next_leftover();
         drop(mailboxes);
         match leftover {
-            Leftover::Call(connection) => self.hang_up_queued_call(server, state, connection, now),
-            Leftover::UnconfirmedCalls => {
-                for (call, report) in self.take_unconfirmed_calls(|call| self.mailboxes.borrow().has_lapsed(call)) {
-                    self.answer(server, call, Answer::Cancelled);
-                    self.give_back(server, report);
-                }
-            }
+            Leftover::Call(connection) => match self.hang_up_unconfirmed_call(server, connection) {
+                Some(report) => self.give_back(server, report),
+                None => self.hang_up_queued_call(server, state, connection, now),
+            },
             Leftover::Lease(report) => self.give_back(server, report),
             Leftover::Nothing => {}
         }
