@@ -37,7 +37,10 @@ impl World<'_> {
         self.absorb(Some(command));
         if reply == Reply::Joined {
             return self.coverage.count("copies that joined a call");
-        } else if !is_read && !matches!(reply, Reply::Blocked(_)) {
+        } else if matches!(
+            (&command.verb, &reply),
+            (Verb::Release { .. }, Reply::Number(_)) | (Verb::Downgrade, Reply::Ok)
+        ) {
             self.primary.unreported.borrow_mut().excuse(|other, _| other.bytes() == token.as_bytes());
         }
         self.check_memory_limit(command, had_place || before.is_some(), &reply);
@@ -67,13 +70,16 @@ impl World<'_> {
         }
     }
 
-    /// At the limit an ACQUIRE gets nothing new, and a waiter that asks again is not refused.
+    /// At the limit an ACQUIRE gets nothing new, and a waiter that asks again is not refused unless it adds a second call.
     fn check_memory_limit(&mut self, command: &Command, was_known: bool, reply: &Reply) {
         let applies = self.primary.is_at_memory_limit && matches!(command.verb, Verb::Acquire(_));
         let (lock, token) = (&mut self.locks[command.key], command.token.as_bytes());
         if *reply == Reply::Error(Refusal::OutOfMemory.into()) {
             let only_waits = lock.waiters.get(token).is_some() && lock.ledger.line(token).is_none();
-            assert!(applies && !only_waits, "{command:?} gets OOM");
+            let is_own = |call: &Call| (call.key, call.token) == (command.key, command.token);
+            let is_second = matches!(&command.verb, Verb::Acquire(ask) if ask.block_ms.is_some())
+                && self.calls.values().any(is_own);
+            assert!(applies && (!only_waits || is_second), "{command:?} gets OOM");
             self.coverage.count("calls refused at the memory limit");
         } else {
             assert!(

@@ -66,7 +66,7 @@ impl World<'_> {
     }
 
     /// A token that waits has no hold, so the first that is written for it is its calls' grant.
-    pub fn hold_written(&mut self, machine: usize, key: KeyIndex, hold: &Hold, at: Millis) {
+    pub fn hold_written(&mut self, machine: usize, key: KeyIndex, hold: &Hold, (at, sent): (Millis, Option<&Sent>)) {
         self.machines[machine].note_hold(hold, at);
         let offset = self.machines[machine].node.peers.offset;
         let (is_own, deadline) = (|call: &Call| call.is_of(machine, key, hold.token.bytes()), hold.deadline);
@@ -79,7 +79,9 @@ impl World<'_> {
                     call.grant = Some(Grant { hold: hold.clone(), at, deadline, promised: 0, offset, has_ended: false })
                 }
                 Some(grant) if grant.hold.fence == hold.fence => {
-                    grant.hold.deadline = deadline;
+                    // An ACQUIRE may have relied on the levels that the timer takes off, and so must not succeed.
+                    grant.has_ended |= sent.is_none() && hold.depth < grant.hold.depth && call.sent.verb != Verb::Renew;
+                    (grant.hold.deadline, grant.hold.depth) = (deadline, hold.depth);
                     // One step can write a hold several times.
                     if grant.at == at {
                         grant.deadline = deadline;

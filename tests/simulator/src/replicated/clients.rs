@@ -162,7 +162,7 @@ impl World<'_> {
             self.calls.push(Call::new(machine, handle, connection, sent.clone(), self.now()));
         }
         self.absorb(machine, Some(&sent));
-        if !matches!(reply, Reply::Blocked(_) | Reply::Joined) {
+        if !asks && matches!(reply, Reply::Number(_) | Reply::Ok) {
             self.machines[machine]
                 .node
                 .unreported

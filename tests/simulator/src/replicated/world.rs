@@ -237,7 +237,7 @@ impl<'a> World<'a> {
                     for record in format::decode_changes(&change).expect("a change can be read") {
                         trace!(self, "    {machine} key {key}: {}", describe(&record, at));
                         match record {
-                            Record::Put(hold) => self.hold_written(machine, key, &hold, at),
+                            Record::Put(hold) => self.hold_written(machine, key, &hold, (at, sent)),
                             Record::Drop(token) => self.hold_ended(machine, key, token.bytes(), sent),
                         }
                     }
