@@ -230,12 +230,13 @@ impl Engine {
 
     #[inline(never)]
     fn update_waiting_replies(&self, server: &impl Server, effects: &Effects, cause: Cause) {
-        let has_lease = effects.leases.iter().any(|lease| lease.recipient == Recipient::Caller);
-        for change in &effects.changes {
+        // A lease is reported by its own call, which may have been waiting when its token's command was refused.
+        let is_lease = |change| effects.leases.binary_search_by_key(&change, |lease| lease.change).is_ok();
+        for (index, change) in effects.changes.iter().enumerate() {
             let is_callers = cause.caller() == Some(change.hold().token.bytes());
             match change {
                 // A RELEASE of one level, or a DOWNGRADE, whose reply does not wait.
-                Change::Updated(hold) if is_callers && !has_lease => {
+                Change::Updated(hold) if is_callers && !is_lease(index) => {
                     self.watchlist.borrow_mut().note_success(hold.fence)
                 }
                 Change::Ended(hold, ending) => {
