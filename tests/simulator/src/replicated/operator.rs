@@ -17,7 +17,8 @@ impl World<'_> {
             }
             _ if !self.setup.has_operator || !machine.takes_writes() => {}
             5 => self.force_open(index, Entry::Delete(key), |other| other == key),
-            6 if self.rng.bool() => self.force_open(index, Entry::Flush(None), |_| true),
+            // While a box has a lease from before a SWAPDB, a FLUSHDB of either database fails that hold's calls.
+            6 if self.rng.bool() || self.setup.mailbox_odds > 0 => self.force_open(index, Entry::Flush(None), |_| true),
             6 => self.force_open(index, Entry::Flush(Some(key / per_db)), |other| other / per_db == key / per_db),
             7 | 8 if self.setup.dbs == 2 && self.whole_since_us.is_some() => self.swap_databases(index),
             9 => self.machines[index].node.is_at_memory_limit = chance(&mut self.rng, 15),
