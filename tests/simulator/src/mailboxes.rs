@@ -183,7 +183,7 @@ impl Node {
             }
             false
         });
-        if !ending.is_empty() && !(self.is_primary && self.engine.is_ending_a_mailbox()) {
+        if !self.is_primary || !self.engine.is_ending_a_mailbox() {
             ending.drain(..).for_each(|handle| note(Happening::Answered(handle, Answer::Cancelled)));
         }
     }
