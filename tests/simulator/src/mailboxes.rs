@@ -154,6 +154,9 @@ impl Node {
     /// Notes each answer and each lapse since the last look.
     pub fn look_in_boxes(&self) {
         let Mailboxes { live, last_gone, polls, ending } = &mut *self.mailboxes.borrow_mut();
+        if live.is_empty() && ending.is_empty() {
+            return;
+        }
         let note = |happening| self.happenings.borrow_mut().push((self.clock.now(), happening));
         live.retain_mut(|mailbox| {
             let Mailbox { id, waiting, answers, life, .. } = mailbox;

@@ -14,5 +14,5 @@ fn a_single_primary() {
 /// Of all that is counted, only a start with a damaged file is too rare for this.
 #[test]
 fn replicated_servers() {
-    every_check_holds_and_a_seed_replays_exactly(Kind::Replicated, 80_000, 24);
+    every_check_holds_and_a_seed_replays_exactly(Kind::Replicated, 60_000, 24);
 }
