@@ -105,9 +105,10 @@ fn a_lapse_leaves_a_hold_that_its_calls_only_renewed_or_reentered() {
 fn a_lapse_releases_a_grant_that_still_waits_for_replicas() {
     let (server, mut c) = start();
     let mailbox = later(&mut c, "LOCK.ACQUIRE k a 600000 DEPTH 1 BLOCK 0 REPLICAS 1 MAILBOX me 1");
+    c.pipeline((2..20).map(|n| format!("LOCK.ACQUIRE k t{n} 600000 DEPTH 1 BLOCK 0 REPLICAS 1 MAILBOX me {n}")));
     hang_up(&server, &mailbox, 0);
     c.eventually("EXISTS k", "0");
-    assert_eq!(c.info_int("lock_unconfirmed_calls"), 0);
+    assert_eq!([c.info_int("lock_unconfirmed_calls"), c.info_int("lock_acquired_total")], [0, 1]);
 }
 
 #[test]

@@ -158,6 +158,11 @@ impl Mailboxes {
         self.leftovers.push_back(Box::new(calls.into_leftovers()));
     }
 
+    /// It comes after all that are there, and so after the waiting calls of its own box.
+    pub fn add_leftover(&mut self, leftover: Leftover) {
+        self.leftovers.push_back(Box::new(std::iter::once(leftover)));
+    }
+
     /// Does one item of deferred work, and returns what the engine has to do for it.
     pub fn next_leftover(&mut self) -> Leftover {
         self.lazy_free.drop_one();

@@ -115,7 +115,7 @@ impl Engine {
         drop(mailboxes);
         match leftover {
             Leftover::Call(connection) => match self.hang_up_unconfirmed_call(server, connection) {
-                Some(report) => self.give_back(server, report),
+                Some(report) => self.mailboxes.borrow_mut().add_leftover(Leftover::Lease(report)),
                 None => self.hang_up_queued_call(server, state, connection, now),
             },
             Leftover::Lease(report) => self.give_back(server, report),
