@@ -15,8 +15,14 @@ fn work(stage: &Stage, while_busy: impl FnOnce()) {
     stage.open();
     let (holder, mut lock) = (stage.owner("holder"), stage.lock("k"));
     holder.lock("k");
-    let waiters = stage.crowd(["k"; 25]);
-    lock.wait_for_waiters(waiters.len());
+    // Where each waiter is a process, 25 that start at once can take longer than they allow for reaching the server.
+    let waiters = stage.crowd(vec!["k"; if stage.driver.has(Feature::Client) { 25 } else { 2 }]);
+    eventually("all are queued", || {
+        if let Some((_, ended)) = waiters.iter().find(|(_, waiting)| stage.driver.has_replied(*waiting)) {
+            panic!("a wait ended in {}", stage.driver.reply(*ended).outcome());
+        }
+        lock.waiters() == waiters.len()
+    });
     while_busy();
     holder.release().ok();
     stage.driver.serve(&waiters);
