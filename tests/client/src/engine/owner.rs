@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{Cmd, FromRedisValue, RedisError};
 
@@ -75,9 +75,9 @@ impl Owner {
 
     /// A lost hold is left out: it is no longer renewed, so waiting for it is no deadlock.
     fn holding(&self) -> Vec<Arc<str>> {
-        let holds = locked(&self.0);
+        let (holds, now) = (locked(&self.0), Instant::now());
         let latest = holds.by_age.values().rev().take(MAX_HOLDING);
-        latest.filter(|hold| hold.validity.is_valid()).map(|hold| hold.token.clone()).collect()
+        latest.filter(|hold| hold.validity.until() > now).map(|hold| hold.token.clone()).collect()
     }
 
     fn level(&self, hold: Arc<Hold>) -> Level {

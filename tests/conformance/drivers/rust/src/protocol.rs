@@ -47,7 +47,7 @@ pub struct Request {
     timeout_ms: Option<u64>,
     replicas: u32,
     pub label: Option<String>,
-    pub prefix: Option<String>,
+    pub prefix: String,
     pub password_file: Option<PathBuf>,
     pub username: Option<String>,
     pub password: Option<String>,

@@ -44,13 +44,8 @@ impl Face for Tasks {
     }
 
     fn open(&mut self, source: impl Source, request: &Request) {
-        let client = request
-            .label
-            .as_deref()
-            .into_iter()
-            .fold(Client::with_options(source, request.options()), Client::with_label);
-        let client = request.prefix.iter().fold(client, Client::with_prefix);
-        self.client = Some(client);
+        let client = Client::with_options(source, request.options()).with_prefix(&request.prefix);
+        self.client = Some(request.label.as_deref().into_iter().fold(client, Client::with_label));
     }
 
     fn open_redlock(&mut self, _: Vec<redis::Client>, _: &Request) {
