@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use lock_conformance::{Face, Reply, Ticket, Value, json};
-use lock_harness::{Proxy, Server};
+use lock_harness::{Direction, Proxy, Server};
 
 use crate::deployment::{Deployment, Topology};
 use crate::lock::Lock;
@@ -87,6 +87,17 @@ impl<'a> Stage<'a> {
         let mut lock = self.busy_lock(key);
         let waiting = self.owner("a").wait_for(key);
         lock.wait_for_waiters(1);
+        (lock, waiting)
+    }
+
+    /// As `queue_for`, but the server has then granted the lock, and the proxy keeps its replies back.
+    #[track_caller]
+    pub fn grant_unheard(&self, key: &str) -> (Lock, Ticket) {
+        let (mut lock, waiting) = self.queue_for(key);
+        lock.wait_until_polled();
+        self.proxy(key).stall(Direction::Replies);
+        lock.free();
+        lock.wait_until_held();
         (lock, waiting)
     }
 

@@ -129,11 +129,7 @@ fn cancelling_at_any_moment_leaves_nothing(stage: &mut Stage) {
 
 fn cancelling_gives_back_a_grant_in_the_mailbox(stage: &mut Stage) {
     stage.open();
-    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.queue_for("k"));
-    lock.wait_until_polled();
-    proxy.stall(Replies);
-    lock.free();
-    lock.wait_until_held();
+    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.grant_unheard("k"));
     stage.driver.cancel(waiting);
     sleep(REACTION);
     proxy.resume(Replies);

@@ -103,19 +103,9 @@ fn a_loss_does_not_hide_the_works_own_error(stage: &mut Stage) {
     a.ask("release", json!({"fail": true})).fails(Work);
 }
 
-/// Grants the lock to a waiter, and keeps the answer back.
-fn grant_unheard(stage: &Stage) -> (Lock, Ticket) {
-    stage.open_with_short_lease();
-    let (mut lock, waiting) = stage.queue_for("k");
-    lock.wait_until_polled();
-    stage.proxy("k").stall(Replies);
-    lock.free();
-    lock.wait_until_held();
-    (lock, waiting)
-}
-
 fn a_lease_counts_from_when_its_poll_was_sent(stage: &mut Stage) {
-    let (a, proxy, (mut lock, waiting)) = (stage.owner("a"), stage.proxy("k"), grant_unheard(stage));
+    stage.open_with_short_lease();
+    let (a, proxy, (mut lock, waiting)) = (stage.owner("a"), stage.proxy("k"), stage.grant_unheard("k"));
     proxy.stall(Requests);
     sleep(LEASE / 3);
     proxy.resume(Replies);
@@ -130,7 +120,8 @@ fn a_lease_counts_from_when_its_poll_was_sent(stage: &mut Stage) {
 }
 
 fn a_grant_that_ran_out_on_its_way_is_asked_for_again(stage: &mut Stage) {
-    let (mut lock, waiting) = grant_unheard(stage);
+    stage.open_with_short_lease();
+    let (mut lock, waiting) = stage.grant_unheard("k");
     lock.take_when_free();
     stage.network.restore();
     eventually("it asks again", || {

@@ -129,11 +129,7 @@ fn a_guarded_call_is_not_resent(stage: &mut Stage) {
 
 fn an_answer_that_is_lost_is_polled_again(stage: &mut Stage) {
     stage.open();
-    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.queue_for("k"));
-    lock.wait_until_polled();
-    proxy.stall(Replies);
-    lock.free();
-    lock.wait_until_held();
+    let (proxy, (mut lock, waiting)) = (stage.proxy("k"), stage.grant_unheard("k"));
     let fence = lock.holder().fence;
     eventually("the answer is on its way", || proxy.keeps_back(Replies));
     proxy.cut_connections();
