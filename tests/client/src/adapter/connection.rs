@@ -153,7 +153,8 @@ async fn multiplexed(
     let config = config.set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
     let mut connection = redis::Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await?;
     if wants_resp2 {
-        cmd("HELLO").arg(2).exec_async(&mut connection).await?;
+        // Its reply is not awaited, which saves a round trip.
+        connection.send_packed_command(cmd("HELLO").arg(2).set_no_response(true)).await?;
     }
     Ok(connection)
 }

@@ -44,6 +44,8 @@ impl Adapter {
         let (mut is_asking, mut redirections) = (false, 0..MAX_REDIRECTIONS);
         loop {
             let connection = node.connection(channel, &self.context).await?;
+            // In the background, so that a call that is told LATER, such as a renewal, needs no new connection.
+            drop(node.connect(Channel::Polls, &self.context));
             let was_in_doubt = std::mem::replace(in_doubt, true);
             let reply = connection.send(command, is_asking).await?.extract_error();
             *in_doubt = was_in_doubt;
@@ -55,11 +57,6 @@ impl Adapter {
                 drop(self.refresh());
             }
         }
-    }
-
-    /// Opens the connection for polls in the background, so that a renewal that is told LATER needs no new one.
-    pub fn prepare_to_poll(&self, key: &[u8]) {
-        drop(self.topology.node(key).map(|node| node.connect(Channel::Polls, &self.context)));
     }
 
     /// Asks Sentinel or Cluster for the primaries, unless that was just done. It goes on if the future is dropped.

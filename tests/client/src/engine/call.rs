@@ -100,7 +100,7 @@ impl Call<'_> {
     }
 
     async fn ask_for_lease(&mut self, command: impl Fn() -> Cmd) -> RedisResult<Option<Grant>> {
-        let Server { adapter, mailbox, options, .. } = self.server;
+        let Server { mailbox, options, .. } = self.server;
         let mut ticket = mailbox.ticket();
         loop {
             let (mut command, mut sent_at, mut lease) = (command(), Instant::now(), None);
@@ -125,10 +125,7 @@ impl Call<'_> {
                 Ok(Value::Nil) => return Ok(None),
                 // The hold has ended since, or only moved to another node.
                 Ok(_) if lease == Some(Duration::ZERO) => self.in_doubt = true,
-                Ok(reply) => {
-                    adapter.prepare_to_poll(self.key);
-                    return Ok(Some(Grant { number: integer(reply)?, sent_at, lease }));
-                }
+                Ok(reply) => return Ok(Some(Grant { number: integer(reply)?, sent_at, lease })),
                 Err(error) => self.prepare_resend(error).await?,
             }
         }
