@@ -28,7 +28,8 @@ fn dropped_replies_leave_the_depth_right_and_leak_nothing() {
 
 #[test]
 fn giving_up_on_an_unknown_outcome_cancels_the_grant() {
-    let server = Server::start();
+    // So that the grant is in the call's own reply. One in a mailbox would be released when the box lapses.
+    let server = Server::with("lock.restart-guard no");
     let (proxy, mut c) = (Proxy::to(server.port), server.conn());
     let lock = Client::with_options(proxy.client(), Options::default().lease(LONG)).handle("k");
     assert!(!lock.is_locked().unwrap());
