@@ -185,7 +185,11 @@ impl LibraryUser<'_> {
 
     fn nest(&mut self, hold: Hold, key: &str) {
         self.check_depth(hold, key, 1);
-        if self.ask(hold.owner, "acquire", json!({"key": key, "wait_ms": 3000})).error.is_none() {
+        let inner = self.ask(hold.owner, "acquire", json!({"key": key, "wait_ms": 3000}));
+        if inner.error.is_none() && inner.fence != hold.fence {
+            // An owner that has lost its hold gets a new one, whose validity says nothing about the old.
+            self.ask(hold.owner, "release", json!({}));
+        } else if inner.error.is_none() {
             self.check_depth(hold, key, 2);
             // A library may only log a release that timed out, and go on resending it.
             let asked_at = Instant::now();
