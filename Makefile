@@ -21,7 +21,7 @@ export RUST_TEST_THREADS ?= 6
 # The programs that scripts/need has chosen.
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
-.PHONY: all help build cli module-path server port run demo test test-all test-clients test-fresh test-matrix test-package
+.PHONY: all help build cli module-path server port run demo test test-all test-clients test-fresh test-image test-matrix test-package
 .PHONY: demo-spring simulate fuzz chaos bench bench-clients bench-python bench-node bench-java
 .PHONY: lint lint-python lint-node lint-java portable package install test-package-rust test-package-others
 
@@ -78,6 +78,9 @@ test-clients: server build ## Run each library's own tests and conformance scena
 # The options are at the top of the script.
 test-fresh: ## Run `run` and `test` on a source archive in a minimal Debian (ARGS=)
 	scripts/test-fresh $(ARGS)
+
+test-image: ## Build the Dockerfile on base images that are made here, and run it
+	scripts/test-image
 
 test-matrix: build ## Run the server and Rust client tests on each supported server (SERVERS=)
 	@scripts/need cli openssl
@@ -169,6 +172,7 @@ lint: lint-python lint-node lint-java ## Run every formatter and linter, or some
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir "$(TARGET)" --no-default-features --locked -- -D warnings
 	shellcheck .ci/run .ci/test-package $(addprefix scripts/,build-programs need server test test-fresh) scripts/*.sh
+	shellcheck scripts/bootstrap-debian scripts/test-image docker/start-server $(addprefix docker/tests/,base-entrypoint start-server support.sh)
 	target/python/bin/ruff check --no-cache scripts tests
 	target/python/bin/ruff format --no-cache --check scripts tests/adoption
 
