@@ -1,4 +1,4 @@
-//! The lock beside its alternatives. docs/performance.md explains the method.
+//! The lock beside its alternatives. README.md explains the method.
 
 mod callgrind;
 mod chart;
@@ -136,7 +136,7 @@ fn main() -> std::io::Result<()> {
     println!("{}", if prints_json { json.to_string() } else { report });
     eprintln!("The table, the JSON and the chart are in target/bench/{stem}.*");
     if publish {
-        publish::write(&server, &stem, &results, parts.is_empty())?;
+        publish::write(&server, &stem, &results)?;
     }
     Ok(())
 }

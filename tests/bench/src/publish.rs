@@ -1,4 +1,4 @@
-//! Writes a run into the manual: its tables and chart in docs/performance/, and its column in docs/performance.md.
+//! Writes a run into the manual: its chart in docs/performance/, and its column in docs/performance.md.
 //!
 //! Only what the run measured is replaced, so one part can be measured again by itself.
 
@@ -10,13 +10,8 @@ use crate::chart;
 use crate::ratios::{self, Ratio};
 use crate::results::{Results, with_spread};
 
-pub fn write(server: &str, stem: &str, results: &Results, is_whole_run: bool) -> io::Result<()> {
+pub fn write(server: &str, stem: &str, results: &Results) -> io::Result<()> {
     let docs = project_root().join("docs");
-    let details = docs.join(format!("performance/{stem}.md"));
-    let earlier = if is_whole_run || !details.exists() { String::new() } else { fs::read_to_string(&details)? };
-    let introduction =
-        "The median of the rounds (least to most). [Performance](../performance.md) has the method and the ratios.";
-    fs::write(details, format!("# {server}\n\n{introduction}\n{}", merge_sections(&earlier, &results.tables())))?;
     if chart::is_complete(results) {
         fs::write(docs.join(format!("performance/{stem}.svg")), chart::draw(server, results))?;
     }
@@ -31,20 +26,8 @@ pub fn write(server: &str, stem: &str, results: &Results, is_whole_run: bool) ->
     fs::write(docs.join("performance.md"), page)
 }
 
-fn merge_sections(old: &str, new: &str) -> String {
-    let new = format!("\n{new}");
-    let mut sections: Vec<&str> = old.split("\n## ").skip(1).collect();
-    for section in new.split("\n## ").skip(1) {
-        match sections.iter_mut().find(|old| old.lines().next() == section.lines().next()) {
-            Some(old) => *old = section,
-            None => sections.push(section),
-        }
-    }
-    sections.iter().map(|section| format!("\n## {}\n", section.trim_end())).collect()
-}
-
 fn table_under(page: &str, heading: &str) -> Option<std::ops::Range<usize>> {
-    let section = page.find(&format!("\n## {heading}\n"))?;
+    let section = page.find(&format!("# {heading}\n"))?;
     let start = section + page[section..].find("\n|")? + 1;
     Some(start..start + page[start..].find("\n\n")?)
 }
@@ -85,12 +68,6 @@ mod tests {
         assert_eq!(with_column(table, "A", &ratios::all(&results)), table.replace("| 2 |", "| 700 |"));
         let widened = with_column(table, "C", &ratios::all(&results));
         assert!(widened.starts_with("|  | A | B | C |") && widened.ends_with("| 2 | 3 | 700 |"), "{widened}");
-    }
-
-    #[test]
-    fn a_run_replaces_only_its_own_sections() {
-        let merged = merge_sections("# S\n\n## A\n\n1\n\n## B\n\n2\n", "## A\n\n3\n\n## C\n\n4\n\n");
-        assert_eq!(merged, "\n## A\n\n3\n\n## B\n\n2\n\n## C\n\n4\n");
     }
 
     #[test]

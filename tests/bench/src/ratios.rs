@@ -86,22 +86,21 @@ impl Results {
 }
 
 /// The user's page has a table for each of these, under the heading given here.
-pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 7] {
+pub fn for_users(results: &Results) -> [(&'static str, Vec<Ratio>); 5] {
     [
         ("A free lock", uncontended(results)),
         ("A busy lock", contended(results)),
-        ("Replicas and the restart guard", safety(results)),
-        ("The Rust client", rust_client(results)),
+        ("What safety costs", safety(results)),
         ("Memory", memory(results)),
-        ("Many locks, waiters and holders", scale(results)),
-        ("Keeping other clients waiting", waits(results)),
+        ("Rust", rust_client(results)),
     ]
     .map(|(heading, rows)| (heading, measured(rows)))
 }
 
 /// Those that the parts which ran can answer.
 pub fn all(results: &Results) -> Vec<Ratio> {
-    for_users(results).into_iter().flat_map(|(_, ratios)| ratios).chain(measured(between_builds(results))).collect()
+    let for_maintainers = [details, scale, waits, between_builds].into_iter().flat_map(|rows| measured(rows(results)));
+    for_users(results).into_iter().flat_map(|(_, ratios)| ratios).chain(for_maintainers).collect()
 }
 
 fn measured(rows: Vec<Row>) -> Vec<Ratio> {
@@ -110,7 +109,6 @@ fn measured(rows: Vec<Row>) -> Vec<Ratio> {
 
 fn uncontended(results: &Results) -> Vec<Row> {
     let cpu = |above, below| results.ratio(PIPELINED, above, below, CPU);
-    let connection = |with| results.ratio(CONNECTION, with, NO_MODULE, TOTAL);
     vec![
         row("CPU, pipelined: LOCK / SET NX + DEL", Unbounded, cpu(LOCK, FLOOR)),
         row("the same, without DEPTH and FENCE", AtMost(1.4), cpu(BARE, FLOOR)),
@@ -121,23 +119,14 @@ fn uncontended(results: &Results) -> Vec<Row> {
             Unbounded,
             results.ratio(ONE_AT_A_TIME, Kind::Recipe.name(), LOCK, CPU),
         ),
-        row(
-            "Instructions for a connection that takes no lock: with / without the module",
-            AtMost(1.05),
-            connection(NO_TIES),
-        ),
-        row("the same, while another connection has a tie", Unbounded, connection(ONE_TIE)),
         row("CPU, pipelined: SET NX + native compare-and-delete / LOCK", Unbounded, cpu(Kind::Native.name(), LOCK)),
     ]
 }
 
 fn contended(results: &Results) -> Vec<Row> {
-    let (some, many) = (&contended::table(64), &contended::table(4096));
+    let some = &contended::table(64);
     vec![
         row("CPU per hand-over, 64 clients: LOCK / BLPOP", AtMost(1.1), results.ratio(some, LOCK, LIST, CPU)),
-        row("the same with 64, without DEPTH and FENCE", AtMost(1.1), results.ratio(some, BARE, LIST, CPU)),
-        row("CPU per hand-over, 4096 clients: LOCK / BLPOP", AtMost(1.1), results.ratio(many, LOCK, LIST, CPU)),
-        row("the same with 4096, without DEPTH and FENCE", AtMost(1.1), results.ratio(many, BARE, LIST, CPU)),
         row("Grants/s, 64 clients: LOCK / BLPOP", AtLeast(0.9), results.ratio(some, LOCK, LIST, GRANTS)),
         row(
             "Grants/s, 64 clients: LOCK / polling at 1 ms",
@@ -150,16 +139,11 @@ fn contended(results: &Results) -> Vec<Row> {
 
 fn safety(results: &Results) -> Vec<Row> {
     let confirmed = |clients, other| results.ratio(&replicas::table(clients), replicas::CONFIRMED, other, GRANTS);
-    let killed = |metric| results.samples(replicas::KILLED, replicas::CONFIRMED, metric);
     let guarded = |table| results.ratio(table, long_leases::GUARDED, long_leases::UNGUARDED, CPU);
     vec![
         row("Grants/s, 50 clients: confirmed / unconfirmed", AtLeast(0.8), confirmed(50, replicas::UNCONFIRMED)),
         row("Grants/s, 50 clients: confirmed / WAIT after each grant", AtLeast(1.2), confirmed(50, replicas::WAIT)),
-        row("the same, with WAIT in the ACQUIRE's own write", Unbounded, confirmed(50, replicas::PIPELINED_WAIT)),
         row("Grants/s, 1 client: confirmed / unconfirmed", Unbounded, confirmed(1, replicas::UNCONFIRMED)),
-        row("Grants/s, 1 client: confirmed / WAIT after each grant", Unbounded, confirmed(1, replicas::WAIT)),
-        row("Lost of 1,000 renewed holds of 30 s when the replica is killed", AtMost(0.0), killed(replicas::LOST)),
-        row("meanwhile, the pause in grants beyond the timeout, ms", AtMost(1000.0), killed(replicas::LATE_MS)),
         row(
             "CPU with 20-minute leases, one call at a time: with / without the guard",
             AtMost(1.1),
@@ -181,11 +165,6 @@ fn rust_client(results: &Results) -> Vec<Row> {
             let what = format!("Grants/s, {count} at a time, {work_ms} ms of work{distance}: {face} / raw");
             rows.push((what, AtLeast(target), results.ratio(&case.table(), name, waiters::RAW, GRANTS)));
         }
-        let [alone, .., crowd] = waiters::CASES.map(waiters::Case::table);
-        let connections = results.samples(&crowd, name, waiters::CONNECTIONS);
-        rows.push((format!("Connections for 1000 waiters, {face}"), AtMost(2.0), connections));
-        let commands = results.samples(&alone, name, waiters::COMMANDS);
-        rows.push((format!("Commands to take and free a free lock, {face}"), AtMost(2.01), commands));
     }
     let [on, off] = waiters::CONFIRMATION;
     let confirmed = results.ratio(waiters::REPLICATED, on, off, GRANTS);
@@ -198,11 +177,54 @@ fn rust_client(results: &Results) -> Vec<Row> {
 }
 
 fn memory(results: &Results) -> Vec<Row> {
-    let first_waiter = results.samples(memory::TABLE, memory::FIRST_WAITER, memory::BYTES);
+    let bytes = |table, what| results.samples(table, what, memory::BYTES);
+    let held = results.ratio(memory::TABLE, memory::LOCK, memory::STRING, memory::BYTES);
     vec![
-        row("Bytes per held lock: LOCK / a string key", AtMost(1.5), results.ratio(HELD[1], BARE, FLOOR, BYTES)),
-        row("Bytes for a lock's first waiter", AtMost(800.0), first_waiter),
+        row("Bytes per held lock: LOCK / a string key", AtMost(1.5), held),
+        row("Bytes for a lock's first waiter", AtMost(800.0), bytes(memory::TABLE, memory::FIRST_WAITER)),
+        row("Bytes for each call that waits in a mailbox", Unbounded, bytes(memory::CALLS, memory::IN_MAILBOX)),
+        row("Bytes for each call that blocks a connection", Unbounded, bytes(memory::CALLS, memory::ON_CONNECTION)),
     ]
+}
+
+/// More from the parts that the user's page draws on.
+fn details(results: &Results) -> Vec<Row> {
+    let connection = |with| results.ratio(CONNECTION, with, NO_MODULE, TOTAL);
+    let hand_over = |clients, kind| results.ratio(&contended::table(clients), kind, LIST, CPU);
+    let confirmed = |clients, other| results.ratio(&replicas::table(clients), replicas::CONFIRMED, other, GRANTS);
+    let killed = |metric| results.samples(replicas::KILLED, replicas::CONFIRMED, metric);
+    let mut rows = vec![
+        row(
+            "Instructions for a connection that takes no lock: with / without the module",
+            AtMost(1.05),
+            connection(NO_TIES),
+        ),
+        row("the same, while another connection has a tie", Unbounded, connection(ONE_TIE)),
+        row("CPU per hand-over, 64 clients, without DEPTH and FENCE: LOCK / BLPOP", AtMost(1.1), hand_over(64, BARE)),
+        row("CPU per hand-over, 4096 clients: LOCK / BLPOP", AtMost(1.1), hand_over(4096, LOCK)),
+        row("the same with 4096, without DEPTH and FENCE", AtMost(1.1), hand_over(4096, BARE)),
+        row(
+            "Grants/s, 50 clients: confirmed / WAIT in the ACQUIRE's own write",
+            Unbounded,
+            confirmed(50, replicas::PIPELINED_WAIT),
+        ),
+        row("Grants/s, 1 client: confirmed / WAIT after each grant", Unbounded, confirmed(1, replicas::WAIT)),
+        row("Lost of 1,000 renewed holds of 30 s when the replica is killed", AtMost(0.0), killed(replicas::LOST)),
+        row("meanwhile, the pause in grants beyond the timeout, ms", AtMost(1000.0), killed(replicas::LATE_MS)),
+        row(
+            "Bytes per lock held for an hour: LOCK / a string key",
+            AtMost(1.5),
+            results.ratio(HELD[1], BARE, FLOOR, BYTES),
+        ),
+    ];
+    let [alone, .., crowd] = waiters::CASES.map(waiters::Case::table);
+    for name in [waiters::BLOCKING, waiters::ASYNC] {
+        let connections = results.samples(&crowd, name, waiters::CONNECTIONS);
+        rows.push((format!("{name}: connections for 1000 waiters"), AtMost(2.0), connections));
+        let commands = results.samples(&alone, name, waiters::COMMANDS);
+        rows.push((format!("{name}: commands to take and free a free lock"), AtMost(2.01), commands));
+    }
+    rows
 }
 
 fn scale(results: &Results) -> Vec<Row> {
