@@ -2,6 +2,7 @@
 
 mod guards;
 mod owners;
+mod readme;
 mod redlock;
 mod renewal;
 mod resending;
