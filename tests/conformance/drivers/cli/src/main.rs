@@ -38,6 +38,7 @@ struct Wait {
 struct Hold {
     process: Child,
     lines: Receiver<String>,
+    has_minimum: bool,
 }
 
 fn main() {
@@ -48,6 +49,9 @@ fn main() {
         "reentry": "a run inside a run is a new owner", "call": no_calls, "downgrade": no_calls,
         "limit": "there is no such flag", "fixed_ms": "there is no such flag", "label": "there is no such flag",
         "timeout_ms": "there is no such flag", "redlock": "there is no such flag", "wrong_client": "it takes a URL",
+        "shutdown": "each hold is a process", "burst": "each hold is a process", "abandon": "a run ends with its command",
+        "throw_on_loss": "a loss is a signal", "password_file": "it takes a URL", "discovery": "it takes a URL",
+        "log": "its messages are in its replies",
     });
     println!("{}", json!({"lacks": lacks}));
     let (mut flags, mut owners) = (Vec::new(), HashMap::<String, Sender<Value>>::new());
@@ -162,7 +166,7 @@ fn acquire(flags: &[String], request: &Value) -> Result<(Hold, u64), Value> {
             }
         }
     });
-    let (fence, hold) = (lines.recv(), Hold { process, lines });
+    let (fence, hold) = (lines.recv(), Hold { process, lines, has_minimum: !request["min_hold_ms"].is_null() });
     waits().remove(&id);
     match fence {
         Ok(fence) => Ok((hold, fence.parse().expect("a fence"))),
@@ -188,7 +192,8 @@ impl Hold {
         let status = self.process.wait().expect("it is a child");
         let hang_up = Signal::SIGHUP as i32;
         let error = match status.code().or(status.signal().map(|signal| 128 + signal)) {
-            Some(0) if message.is_empty() => return json!({}),
+            // After a command that succeeded, a warning is its only way to say that a minimum hold was not set.
+            Some(0) if message.is_empty() || !self.has_minimum => return json!({}),
             Some(1) => "busy",
             Some(75) => "lost",
             Some(WORK_FAILED) => "work",
