@@ -58,6 +58,8 @@ is_whole_python() { is_at_least 3.11 "$1" && "$1" -c 'import ensurepip, sqlite3,
 
 is_recent_node() { is_at_least 20 "$1" && [[ -x $(dirname "$1")/npm ]]; }
 
+is_recent_go() { [[ $("$1" version 2>/dev/null) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 26)); }
+
 is_recent_jdk() { is_at_least 17 "$1" || [[ $("$1" --version 2>/dev/null) =~ ^javac\ (1[7-9]|[2-9][0-9])(-|$) ]]; }
 
 is_listening() { (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }

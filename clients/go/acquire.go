@@ -1,0 +1,149 @@
+package redislock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// holdingKey finds, in a context, the tokens of the holds that enclose it.
+type holdingKey struct{}
+
+// The server refuses a call that names more holds.
+const mostHolding = 64
+
+var process = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // It only helps people to read a token.
+	return fmt.Sprintf("%s:%d:", host, os.Getpid())
+})
+
+// acquire waits until ctx ends. The hold's context is a child of parent.
+func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Option) (*Hold, error) {
+	if len(keys) == 0 {
+		return nil, errors.New("redislock: no key was given")
+	}
+	keys = slices.Clone(keys)
+	slices.Sort(keys)
+	keys = slices.Compact(keys)
+
+	l.retain()
+	defer l.drop()
+	o := newOwner(parent, l, l.settings.with(options))
+	if err := cmp.Or(l.err, o.err, context.Cause(l.closing), context.Cause(ctx)); err != nil {
+		o.end(err)
+		return nil, wrap(keys[0], err)
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(l.closing, func() { cancel(ErrClosed) })()
+	if o.hasWait {
+		o.waitUntil = time.Now().Add(o.wait)
+		// The server ends the wait. This is in case it does not.
+		timer := time.AfterFunc(time.Until(o.waitUntil.Add(o.timeout)), func() { cancel(ErrUnavailable) })
+		defer timer.Stop()
+	}
+
+	err := o.takeAll(ctx, keys)
+	if err == nil {
+		err = o.begin()
+	}
+	if err != nil {
+		o.end(err)
+		for _, lease := range o.leases {
+			lease.cancel()
+		}
+		return nil, err
+	}
+	return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
+}
+
+func (o *owner) takeAll(ctx context.Context, keys []string) error {
+	// The server would refuse a long minimum only at the release, after the work. So release what nobody holds.
+	if o.minHold > o.lease {
+		lease := o.newLease(keys[0])
+		_, err := o.locks.newCall("LOCK.RELEASE", lease.key, lease.token, "MINHOLD", millis(o.minHold)).finish(ctx)
+		if err != nil && code(err) != "NOTHELD" {
+			return wrap(lease.key, fmt.Errorf("checking MinHold: %w", err))
+		}
+	}
+	if len(keys) > 1 {
+		err := o.tryAll(ctx, keys)
+		if !errors.Is(err, ErrBusy) || o.hasWait && o.wait == 0 {
+			return err
+		}
+	}
+	for _, key := range keys[len(o.leases):] {
+		lease := o.newLease(key)
+		if err := o.take(ctx, lease, o.acquireCall(lease, true)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tryAll tries the keys in one round trip. It keeps those before the first that fails, and gives back the rest.
+func (o *owner) tryAll(ctx context.Context, keys []string) (err error) {
+	leases, calls := make([]*lease, len(keys)), make([]*call, len(keys))
+	for i, key := range keys {
+		leases[i] = o.newLease(key)
+		calls[i] = o.acquireCall(leases[i], false)
+	}
+	o.locks.start(ctx, calls...)
+	for i, lease := range leases {
+		if err == nil {
+			err = o.take(ctx, lease, calls[i])
+		} else {
+			calls[i].forgetID()
+			lease.cancel()
+		}
+	}
+	return err
+}
+
+// Each attempt has a new token, so a late CANCEL cannot end a later hold.
+func (o *owner) newLease(key string) *lease {
+	return &lease{owner: o, key: o.prefix + key, token: o.label + process() + uuid.NewString()}
+}
+
+func (o *owner) acquireCall(lease *lease, waits bool) *call {
+	c := lease.leaseCall("LOCK.ACQUIRE", "DEPTH", 1)
+	c.args = append(c.args, o.mode...)
+	if o.maxHold > 0 {
+		c.args = append(c.args, "MAXHOLD", millis(o.maxHold))
+	}
+	c.leaseOf = func(int64) time.Duration { return o.lease }
+	c.waits, c.waitUntil, c.holding = waits, o.waitUntil, o.holding
+	return c
+}
+
+// take adds the lease to the owner's, or leaves nothing of it on the server.
+func (o *owner) take(ctx context.Context, lease *lease, c *call) error {
+	grant, err := c.finish(ctx)
+	for ; err == nil; grant, err = c.finish(ctx) {
+		lease.fence = grant.value.(int64)
+		// A second copy may have found a hold that the first began, and only RENEW says what is left of its maximum.
+		if c.resent && o.maxHold > 0 {
+			if grant, err = lease.renewCall().finish(ctx); code(err) == "NOTHELD" {
+				continue
+			} else if err != nil {
+				break
+			}
+		}
+		o.leases = append(o.leases, lease)
+		o.holding = append(slices.Clip(o.holding[max(0, len(o.holding)+1-mostHolding):]), lease.token)
+		lease.startRenewing(grant)
+		return nil
+	}
+	if err != ErrBusy || c.resent {
+		lease.cancel()
+	}
+	return wrap(lease.key, err)
+}

@@ -1,0 +1,113 @@
+package redislock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
+
+var errExpired = errors.New("its lease ran out")
+
+// A lease is an owner's hold on one key.
+type lease struct {
+	owner      *owner
+	key, token string
+	fence      int64
+	expiry     atomic.Pointer[time.Time]
+}
+
+func (l *lease) left() time.Duration { return time.Until(*l.expiry.Load()) }
+
+func (l *lease) lose(cause error) {
+	if l.owner.end(wrap(l.key, because(ErrLost, cause))) {
+		l.owner.warn("a lock was lost", l.key, cause)
+	}
+}
+
+// leaseCall makes an ACQUIRE or a RENEW.
+func (l *lease) leaseCall(name string, options ...any) *call {
+	c := l.owner.locks.newCall(name, l.key, l.token, millis(l.owner.lease))
+	c.args = append(c.args, options...)
+	if l.owner.replicas != 0 {
+		c.args = append(c.args, "REPLICAS", l.owner.replicas)
+	}
+	return c
+}
+
+func (l *lease) renewCall() *call {
+	c := l.leaseCall("LOCK.RENEW", "FENCE", l.fence)
+	c.leaseOf = func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
+	return c
+}
+
+func (l *lease) startRenewing(grant answer) {
+	l.expiry.Store(&grant.expiry)
+	l.owner.locks.retain()
+	go l.renew(grant.broken)
+}
+
+// renew runs until the hold ends. A broken connection may be a restart that lost the hold, so it asks at once then.
+func (l *lease) renew(broken <-chan struct{}) {
+	o := l.owner
+	defer o.locks.drop()
+	for pause := time.Duration(0); ; pause = o.lease / 10 {
+		// The pause spaces out renewals that gain nothing, as they do near the maximum hold.
+		due := min(max(l.left()-o.lease/3*2, pause), l.left())
+		select {
+		case <-o.alive.Done():
+			return
+		case <-time.After(due):
+		case <-broken:
+		}
+		ctx, cancel := context.WithDeadlineCause(o.alive, *l.expiry.Load(), errExpired)
+		renewal, err := l.renewCall().finish(ctx)
+		cancel()
+		broken = renewal.broken
+		switch {
+		case code(err) == "NOTHELD" || errors.Is(err, errExpired):
+			l.lose(err)
+		case l.left() <= 0:
+			l.lose(because(errExpired, err))
+		case err == nil && renewal.expiry.After(*l.expiry.Load()):
+			l.expiry.Store(&renewal.expiry)
+		}
+	}
+}
+
+// cancel gives up whatever the token has on the lock: a place, or a hold that no work has run under.
+func (l *lease) cancel() {
+	l.owner.locks.newCall("LOCK.CANCEL", l.key, l.token).runInBackground(max(l.owner.lease, l.owner.timeout))
+}
+
+func (l *lease) releaseCall() *call {
+	c := l.owner.locks.newCall("LOCK.RELEASE", l.key, l.token, "DEPTH", 0, "FENCE", l.fence)
+	if l.owner.minHold > 0 {
+		c.args = append(c.args, "MINHOLD", millis(l.owner.minHold))
+	}
+	return c
+}
+
+func (l *lease) finishRelease(ctx context.Context, c *call, wasValid bool) error {
+	_, err := c.finish(ctx)
+	isGone, isUnanswered := code(err) == "NOTHELD", errors.Is(err, ErrUnavailable)
+	if isUnanswered && l.left() > 0 {
+		c.runInBackground(l.left())
+	}
+	switch {
+	case err == nil || !wasValid:
+		return nil
+	case isUnanswered:
+		l.owner.warn("a release got no answer, and is being resent", l.key, err)
+	case !isGone:
+		return wrap(l.key, err)
+	case !c.resent: // Otherwise the first copy may have freed it.
+		l.owner.warn("a lock was lost", l.key, err)
+		return wrap(l.key, because(ErrLost, err))
+	}
+	if l.owner.minHold > 0 {
+		return wrap(l.key, fmt.Errorf("the lock may open before its MinHold: %w", err))
+	}
+	return nil
+}
