@@ -7,11 +7,25 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
 )
+
+// An owner is the state of one acquisition. Renewals refer to it and not to its Hold, which can therefore be collected.
+type owner struct {
+	settings
+	locks      *Locks
+	waitUntil  time.Time // Zero for no limit.
+	leases     []*lease
+	holding    []string // The latest tokens of the enclosing holds and of this one.
+	downgraded atomic.Bool
+
+	// The caller's context can also cancel work, which must not stop the renewals.
+	alive, work       context.Context
+	endAlive, endWork context.CancelCauseFunc
+}
 
 // holdingKey finds, in a context, the tokens of the holds that enclose it.
 type holdingKey struct{}
@@ -19,27 +33,25 @@ type holdingKey struct{}
 // The server refuses a call that names more holds.
 const mostHolding = 64
 
-var process = sync.OnceValue(func() string {
-	host, _ := os.Hostname() // It only helps people to read a token.
-	return fmt.Sprintf("%s:%d:", host, os.Getpid())
-})
+// The host's name only helps people to read a token, so it may be missing.
+var host, _ = os.Hostname()
+var process = fmt.Sprintf("%s:%d:", host, os.Getpid())
 
 // acquire waits until ctx ends. The hold's context is a child of parent.
 func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Option) (*Hold, error) {
 	if len(keys) == 0 {
 		return nil, errors.New("redislock: no key was given")
 	}
-	keys = slices.Clone(keys)
-	slices.Sort(keys)
-	keys = slices.Compact(keys)
-
+	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	l.retain()
 	defer l.drop()
-	o := newOwner(parent, l, l.settings.with(options))
-	if err := cmp.Or(l.err, o.err, context.Cause(l.closing), context.Cause(ctx)); err != nil {
-		o.end(err)
+	o := &owner{settings: l.settings.with(options), locks: l}
+	if err := cmp.Or(o.err, context.Cause(l.closing), context.Cause(ctx)); err != nil {
 		return nil, wrap(keys[0], err)
 	}
+	o.holding, _ = ctx.Value(holdingKey{}).([]string)
+	o.alive, o.endAlive = context.WithCancelCause(context.Background())
+	o.work, o.endWork = context.WithCancelCause(parent)
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -51,11 +63,8 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 		defer timer.Stop()
 	}
 
-	err := o.takeAll(ctx, keys)
-	if err == nil {
-		err = o.begin()
-	}
-	if err != nil {
+	// While it waits for one key, it can lose an earlier one.
+	if err := cmp.Or(o.takeAll(ctx, keys), o.check()); err != nil {
 		o.end(err)
 		for _, lease := range o.leases {
 			lease.cancel()
@@ -63,6 +72,23 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 		return nil, err
 	}
 	return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
+}
+
+// check reads the clock, since a process that was paused has not run its timers.
+func (o *owner) check() error {
+	for _, lease := range o.leases {
+		if lease.left() <= 0 {
+			lease.lose(errExpired)
+		}
+	}
+	return context.Cause(o.alive)
+}
+
+// end stops the renewals and tells the work. It reports whether this was the first cause to do so.
+func (o *owner) end(cause error) bool {
+	o.endAlive(cause)
+	o.endWork(context.Cause(o.alive))
+	return context.Cause(o.alive) == cause
 }
 
 func (o *owner) takeAll(ctx context.Context, keys []string) error {
@@ -110,7 +136,7 @@ func (o *owner) tryAll(ctx context.Context, keys []string) (err error) {
 
 // Each attempt has a new token, so a late CANCEL cannot end a later hold.
 func (o *owner) newLease(key string) *lease {
-	return &lease{owner: o, key: o.prefix + key, token: o.label + process() + uuid.NewString()}
+	return &lease{owner: o, key: o.prefix + key, token: o.label + process + uuid.NewString()}
 }
 
 func (o *owner) acquireCall(lease *lease, waits bool) *call {
@@ -127,23 +153,23 @@ func (o *owner) acquireCall(lease *lease, waits bool) *call {
 // take adds the lease to the owner's, or leaves nothing of it on the server.
 func (o *owner) take(ctx context.Context, lease *lease, c *call) error {
 	grant, err := c.finish(ctx)
-	for ; err == nil; grant, err = c.finish(ctx) {
-		lease.fence = grant.value.(int64)
-		// A second copy may have found a hold that the first began, and only RENEW says what is left of its maximum.
-		if c.resent && o.maxHold > 0 {
-			if grant, err = lease.renewCall().finish(ctx); code(err) == "NOTHELD" {
-				continue
-			} else if err != nil {
-				break
-			}
+	lease.fence, _ = grant.value.(int64)
+	// A second copy may have found a hold that the first began, and only RENEW says what is left of its maximum.
+	if err == nil && c.resent && o.maxHold > 0 {
+		if grant, err = lease.renewCall().finish(ctx); code(err) == "NOTHELD" {
+			return o.take(ctx, lease, c)
 		}
-		o.leases = append(o.leases, lease)
-		o.holding = append(slices.Clip(o.holding[max(0, len(o.holding)+1-mostHolding):]), lease.token)
-		lease.startRenewing(grant)
-		return nil
 	}
-	if err != ErrBusy || c.resent {
-		lease.cancel()
+	if err != nil {
+		if err != ErrBusy || c.resent {
+			lease.cancel()
+		}
+		return wrap(lease.key, err)
 	}
-	return wrap(lease.key, err)
+	o.leases = append(o.leases, lease)
+	o.holding = append(slices.Clip(o.holding[max(0, len(o.holding)+1-mostHolding):]), lease.token)
+	lease.expiry.Store(&grant.expiry)
+	o.locks.retain()
+	go lease.renew(grant.broken)
+	return nil
 }

@@ -22,7 +22,7 @@ type adapter struct {
 	cluster  clusterClient
 	hasSlots atomic.Bool
 	timeout  time.Duration
-	hasHolds func() bool
+	leases   atomic.Int64 // While there are any, broken connections must be noticed.
 
 	ctx     context.Context
 	close   context.CancelFunc
@@ -45,8 +45,8 @@ type request struct {
 	broken <-chan struct{}
 }
 
-func newAdapter(client redis.UniversalClient, timeout time.Duration, hasHolds func() bool) (*adapter, error) {
-	a := &adapter{timeout: timeout, hasHolds: hasHolds, nodes: map[string]*node{}}
+func newAdapter(client redis.UniversalClient, timeout time.Duration) (*adapter, error) {
+	a := &adapter{timeout: timeout, nodes: map[string]*node{}}
 	a.ctx, a.close = context.WithCancel(context.Background())
 	switch client := client.(type) {
 	case clusterClient:
@@ -73,7 +73,7 @@ func (a *adapter) send(requests []*request) {
 	}
 	for _, r := range requests {
 		if r.node != nil {
-			signal(r.node.hasWork)
+			offer(r.node.hasWork, struct{}{})
 		}
 	}
 }
@@ -122,7 +122,10 @@ func (a *adapter) node(addr string, options *redis.Options) *node {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.nodes[addr] == nil && a.ctx.Err() == nil {
-		a.nodes[addr] = newNode(a, addr, options)
+		n := &node{adapter: a, options: ownOptions(addr, options, a.timeout)}
+		n.hasWork, n.idle = make(chan struct{}, 1), make(chan *connection, 1)
+		a.nodes[addr] = n
+		a.workers.Go(n.sendBatches)
 	}
 	return a.nodes[addr]
 }
@@ -141,21 +144,27 @@ func (a *adapter) react(from *node, err error) *node {
 	case a.cluster != nil:
 		a.cluster.ReloadState(a.ctx)
 	case word != "": // A connection that has failed is replaced anyway.
-		signal(from.isSuspect)
+		from.isSuspect.Store(true)
 	}
 	return nil
 }
 
-func (a *adapter) waitUntilClosed() {
-	<-a.ctx.Done()
-	a.mu.Lock() // No node starts after this.
-	defer a.mu.Unlock()
-	a.workers.Wait()
+func (a *adapter) waitUntilClosed(limit time.Duration) {
+	select {
+	case <-a.ctx.Done():
+		a.mu.Lock() // No node starts after this.
+		defer a.mu.Unlock()
+		a.workers.Wait()
+	case <-time.After(limit):
+	}
 }
 
-func signal(flag chan struct{}) {
+// offer sends the value if the channel has room.
+func offer[T any](channel chan<- T, value T) bool {
 	select {
-	case flag <- struct{}{}:
+	case channel <- value:
+		return true
 	default:
+		return false
 	}
 }

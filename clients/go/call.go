@@ -78,7 +78,7 @@ func (c *call) command() []any {
 
 func (c *call) forgetID() {
 	if c.id != "" {
-		c.locks.mailbox.forget(c.id)
+		c.locks.mailbox.calls.Delete(c.id)
 		c.id = ""
 	}
 }

@@ -18,7 +18,7 @@ type connection struct {
 	timeout time.Duration
 	ctx     context.Context
 	close   context.CancelFunc
-	wasUsed bool
+	isSound bool        // The last exchange got its replies.
 	isNew   atomic.Bool // go-redis replaces a socket that it finds closed, and does not say so.
 }
 
@@ -56,8 +56,8 @@ func (n *node) connect() *connection {
 	return c
 }
 
-// exchange sends one pipeline, which the server may hold for blockTime. It reports whether the connection is sound.
-func (c *connection) exchange(batch []*request, blockTime time.Duration) bool {
+// exchange sends one pipeline, which the server may hold for blockTime.
+func (c *connection) exchange(batch []*request, blockTime time.Duration) {
 	ctx, cancel := context.WithTimeout(c.ctx, c.timeout+blockTime)
 	defer cancel()
 	pipeline, now := c.client.Pipeline(), time.Now()
@@ -68,8 +68,14 @@ func (c *connection) exchange(batch []*request, blockTime time.Duration) bool {
 		_ = pipeline.Process(ctx, r.cmd) // Each command gets its own error.
 	}
 	_, err := pipeline.Exec(ctx)
-	c.wasUsed = true
-	return err == nil || code(err) != ""
+	c.isSound = err == nil || code(err) != ""
+}
+
+// hello tries the connection, with a command that every ACL allows.
+func (c *connection) hello() error {
+	r := &request{cmd: redis.NewCmd(c.ctx, "HELLO")}
+	c.exchange([]*request{r}, 0)
+	return r.cmd.Err()
 }
 
 type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)

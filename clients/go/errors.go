@@ -20,6 +20,11 @@ var (
 	ErrClosed      = errors.New("the Locks is closed")
 )
 
+var (
+	errExpired   = errors.New("its lease ran out")
+	errAbandoned = errors.New("its Hold was garbage collected without a Release")
+)
+
 func wrap(key string, err error) error { return fmt.Errorf("redislock: %q: %w", key, err) }
 
 // because adds a cause, if there is one.

@@ -20,12 +20,6 @@ type Hold struct {
 	releaseErr error
 }
 
-func (h *Hold) watchForAbandonment() {
-	h.cleanup = runtime.AddCleanup(h, func(first *lease) {
-		first.lose(errors.New("its Hold was garbage collected without a Release"))
-	}, h.owner.leases[0])
-}
-
 // Fence returns a number that is higher for each new hold on the key. Of several keys, it is the first's in byte order.
 func (h *Hold) Fence() int64 { return h.owner.leases[0].fence }
 
@@ -51,7 +45,7 @@ func (h *Hold) Remaining() time.Duration {
 	if h.Err() != nil {
 		return 0
 	}
-	left := h.owner.leases[0].left()
+	left := h.owner.lease
 	for _, lease := range h.owner.leases {
 		left = min(left, lease.left())
 	}

@@ -8,8 +8,6 @@ import (
 	"time"
 )
 
-var errExpired = errors.New("its lease ran out")
-
 // A lease is an owner's hold on one key.
 type lease struct {
 	owner      *owner
@@ -42,16 +40,12 @@ func (l *lease) renewCall() *call {
 	return c
 }
 
-func (l *lease) startRenewing(grant answer) {
-	l.expiry.Store(&grant.expiry)
-	l.owner.locks.retain()
-	go l.renew(grant.broken)
-}
-
 // renew runs until the hold ends. A broken connection may be a restart that lost the hold, so it asks at once then.
 func (l *lease) renew(broken <-chan struct{}) {
 	o := l.owner
 	defer o.locks.drop()
+	o.locks.adapter.leases.Add(1)
+	defer o.locks.adapter.leases.Add(-1)
 	for pause := time.Duration(0); ; pause = o.lease / 10 {
 		// The pause spaces out renewals that gain nothing, as they do near the maximum hold.
 		due := min(max(l.left()-o.lease/3*2, pause), l.left())

@@ -5,39 +5,38 @@ package redislock
 import (
 	"context"
 	"errors"
-	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 )
 
 // Locks takes locks. A program needs only one, which all its goroutines can share.
 type Locks struct {
 	settings settings
-	err      error // What is wrong with the arguments of New.
 	adapter  *adapter
 	mailbox  *mailbox
 
 	closing   context.Context
 	endWaits  context.CancelCauseFunc
 	closeOnce sync.Once
-	holds     atomic.Int64 // Those that the program can still count on.
 	users     atomic.Int64 // Whatever needs the connections, which close when this falls to 0.
 }
 
 // New returns a Locks that opens connections of its own, with the client's address, credentials and topology.
 // The options are the defaults of every call. A bad argument is reported by each call.
 func New(client redis.UniversalClient, options ...ClientOption) *Locks {
-	l := &Locks{settings: settings{lease: 30 * time.Second, timeout: 2 * time.Second}}
+	s := settings{lease: 30 * time.Second, timeout: 2 * time.Second}
 	for _, option := range options {
-		option.apply(&l.settings)
+		option.apply(&s)
 	}
-	l.adapter, l.err = newAdapter(client, l.settings.timeout, func() bool { return l.holds.Load() > 0 })
-	l.err = errors.Join(l.err, l.settings.err)
-	l.mailbox = newMailbox()
+	adapter, err := newAdapter(client, s.timeout)
+	s.err = errors.Join(s.err, err)
+	l := &Locks{settings: s, adapter: adapter, mailbox: &mailbox{name: uuid.NewString(), boxes: map[string]*box{}}}
 	l.closing, l.endWaits = context.WithCancelCause(context.Background())
 	l.retain()
 	return l
@@ -78,46 +77,37 @@ func (l *Locks) TryAcquire(ctx context.Context, key string, options ...Option) (
 func (l *Locks) AcquireAll(ctx context.Context, keys []string, options ...Option) (*Hold, error) {
 	hold, err := l.acquire(ctx, context.WithoutCancel(ctx), keys, options)
 	if err == nil {
-		hold.watchForAbandonment()
+		hold.cleanup = runtime.AddCleanup(hold, func(first *lease) { first.lose(errAbandoned) }, hold.owner.leases[0])
 	}
 	return hold, err
 }
 
 // IsLocked reports whether anyone holds the lock, in any mode.
 func (l *Locks) IsLocked(ctx context.Context, key string) (bool, error) {
-	if err := errors.Join(l.err, context.Cause(l.closing)); err != nil {
+	if err := errors.Join(l.settings.err, context.Cause(l.closing)); err != nil {
 		return false, wrap(key, err)
 	}
 	reply, err := l.newCall("LOCK.INFO", l.settings.prefix+key, "COUNT", 0).run(ctx)
 	if err != nil {
 		return false, wrap(key, err)
 	}
-	var count any
-	switch info := reply.value.(type) {
-	case map[any]any:
-		count = info["holder_count"]
-	case []any:
-		if at := slices.Index(info, any("holder_count")); at >= 0 && at+1 < len(info) {
-			count = info[at+1]
-		}
+	if info, isMap := reply.value.(map[any]any); isMap {
+		return info["holder_count"] != int64(0), nil
 	}
-	if count, ok := count.(int64); ok {
-		return count > 0, nil
-	}
-	return false, wrap(key, fmt.Errorf("unexpected reply %v", reply.value))
+	info, _ := reply.value.([]any) // RESP2 has no maps.
+	at := slices.Index(info, "holder_count") + 1
+	return at == 0 || info[at] != int64(0), nil
 }
 
-// Close ends all waits and refuses new calls, with [ErrClosed]. If nothing is held, it returns when its goroutines
-// and connections have ended. Otherwise it returns at once, the holds are still renewed, and all ends with the last
+// Close ends all waits and refuses new calls, with [ErrClosed]. It returns when its goroutines and connections have
+// ended, or after two timeouts if locks are still held. Those are renewed as before, and everything ends with the last
 // of them. It leaves the Redis client open, and always returns nil.
 func (l *Locks) Close() error {
 	l.closeOnce.Do(func() {
 		l.endWaits(ErrClosed)
 		l.drop()
+		l.adapter.waitUntilClosed(2 * l.settings.timeout)
 	})
-	if l.holds.Load() == 0 {
-		l.adapter.waitUntilClosed()
-	}
 	return nil
 }
 

@@ -1,0 +1,192 @@
+// The benchmark of `make bench-go`: this library beside redsync and bsm/redislock, on one server.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"math"
+	"os"
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	bsm "github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+
+	"redislock"
+	"redislock/internal/testserver"
+)
+
+var (
+	ctx     = context.Background()
+	quick   = flag.Bool("quick", false, "only show that the benchmark runs")
+	rounds  = flag.Int("rounds", 3, "the number of runs of each row, of which the median is shown")
+	span    = flag.Duration("span", 2*time.Second, "the length of a run")
+	only    = flag.Int("workload", 0, "run only the workload with this number")
+	profile = flag.String("profile", "", "write a CPU profile to this file")
+)
+
+// A contender runs the work under the key's lock, however long it has to wait.
+type contender struct {
+	name string
+	do   func(key string, work func()) error
+}
+
+func ours(locks *redislock.Locks) contender {
+	return contender{"this library", func(key string, work func()) error {
+		return locks.Do(ctx, key, func(context.Context, *redislock.Hold) error {
+			work()
+			return nil
+		})
+	}}
+}
+
+func withRedsync(client *redis.Client, name string, options ...redsync.Option) contender {
+	locks := redsync.New(goredis.NewPool(client))
+	options = append(options, redsync.WithTries(math.MaxInt))
+	return contender{"redsync, " + name, func(key string, work func()) error {
+		mutex := locks.NewMutex(key, options...)
+		if err := mutex.Lock(); err != nil {
+			return err
+		}
+		work()
+		_, err := mutex.Unlock()
+		return err
+	}}
+}
+
+func withBsm(client *redis.Client, name string, retry bsm.RetryStrategy) contender {
+	locks := bsm.New(client)
+	return contender{"bsm/redislock, " + name, func(key string, work func()) error {
+		lock, err := locks.Obtain(ctx, key, 30*time.Second, &bsm.Options{RetryStrategy: retry})
+		if err != nil {
+			return err
+		}
+		work()
+		return lock.Release(ctx)
+	}}
+}
+
+type workload struct {
+	goroutines, locks int
+	work              time.Duration
+}
+
+type result struct {
+	rate        float64
+	longestWait time.Duration
+}
+
+// measure counts the grants within the span. The waits that are under way at its end are finished, and count too.
+func measure(c contender, w workload) (result, error) {
+	var grants atomic.Int64
+	var group sync.WaitGroup
+	inside := make([]atomic.Int32, w.locks)
+	waits, errs := make([]time.Duration, w.goroutines), make([]error, w.goroutines)
+	end := time.Now().Add(*span)
+	for i := range w.goroutines {
+		group.Go(func() {
+			lock := i % w.locks
+			key := fmt.Sprint("bench:", lock)
+			for asked := time.Now(); asked.Before(end) && errs[i] == nil; asked = time.Now() {
+				err := c.do(key, func() {
+					granted := time.Now()
+					waits[i] = max(waits[i], granted.Sub(asked))
+					if inside[lock].Add(1) > 1 {
+						errs[i] = errors.New("two holders")
+					}
+					if granted.Before(end) {
+						grants.Add(1)
+						time.Sleep(w.work)
+					}
+					inside[lock].Add(-1)
+				})
+				errs[i] = cmp.Or(errs[i], err)
+			}
+		})
+	}
+	group.Wait()
+	return result{float64(grants.Load()) / span.Seconds(), slices.Max(waits)}, cmp.Or(errs...)
+}
+
+// compare runs the contenders in turn, so that a change in the machine's load reaches them all.
+func compare(w workload, contenders []contender) error {
+	rates, waits := make([][]float64, len(contenders)), make([][]float64, len(contenders))
+	for range *rounds {
+		for i, c := range contenders {
+			r, err := measure(c, w)
+			if err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			}
+			rates[i], waits[i] = append(rates[i], r.rate), append(waits[i], r.longestWait.Seconds()*1000)
+		}
+	}
+	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+	fmt.Printf("\nGoroutines: %d. Locks: %d. Work: %v.\n", w.goroutines, w.locks, w.work)
+	fmt.Printf("%-40s %9s %12s %17s %12s\n", "", "grants/s", "ours/theirs", "longest wait, ms", "ours/theirs")
+	for i, c := range contenders {
+		rate, wait := median(rates[i]), median(waits[i])
+		fmt.Printf("%-40s %9.0f %12.2f %17.1f %12.2f\n", c.name, rate, median(rates[0])/rate, wait, median(waits[0])/wait)
+	}
+	return nil
+}
+
+func run() error {
+	server, err := testserver.Start("")
+	if err != nil {
+		return err
+	}
+	defer server.Stop()
+	client := redis.NewClient(&redis.Options{Addr: server.Addr})
+	defer client.Close()
+	locks := redislock.New(client)
+	defer locks.Close()
+
+	// By default bsm/redislock does not wait at all, so it gets the delay of its own example.
+	shipped := []contender{ours(locks), withRedsync(client, "as shipped"), withBsm(client, "retry 100ms", bsm.LinearBackoff(100*time.Millisecond))}
+	tuned := slices.Clone(shipped)
+	for _, delay := range []time.Duration{time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond} {
+		name := fmt.Sprint("retry ", delay)
+		tuned = append(tuned, withRedsync(client, name, redsync.WithRetryDelay(delay)), withBsm(client, name, bsm.LinearBackoff(delay)))
+	}
+	if *quick {
+		*rounds, *span, tuned = 1, 100*time.Millisecond, []contender{tuned[0], tuned[5], tuned[6]}
+	}
+	for i, w := range []workload{{200, 4, 2 * time.Millisecond}, {200, 200, 0}, {1, 1, 0}} {
+		contenders := shipped
+		if w.locks < w.goroutines {
+			contenders = tuned
+		}
+		if *only == 0 || *only == i+1 {
+			if err := compare(w, contenders); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func main() {
+	flag.Parse()
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		if err != nil {
+			log.Fatal(err)
+		}
+		if err := pprof.StartCPUProfile(file); err != nil {
+			log.Fatal(err)
+		}
+		defer pprof.StopCPUProfile()
+	}
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
