@@ -22,8 +22,8 @@ export RUST_TEST_THREADS ?= 6
 export PATH := $(CURDIR)/target/bin:$(PATH)
 
 .PHONY: all help build cli module-path server port run demo test test-all test-clients test-fresh test-matrix test-package
-.PHONY: demo-spring simulate fuzz chaos bench bench-clients bench-python bench-node bench-java
-.PHONY: lint lint-python lint-node lint-java portable package install test-package-rust test-package-others
+.PHONY: demo-spring simulate fuzz chaos bench bench-clients bench-python bench-node bench-java bench-go
+.PHONY: lint lint-python lint-node lint-java lint-go portable package install test-package-rust test-package-others
 
 all: build cli ## Build the module and redis-lock (the default)
 
@@ -101,6 +101,7 @@ test-package-rust: package server
 test-package-others: server build
 	.ci/test-python-package "$(MODULE)"
 	.ci/test-node-package "$(MODULE)"
+	.ci/test-go-package "$(MODULE)"
 	$(WITH_MODULE) .ci/test-jars
 	$(WITH_MODULE) .ci/test-starter
 
@@ -128,7 +129,7 @@ bench: build server ## Benchmark the module (ARGS=--quick)
 	@scripts/need redis-benchmark valgrind
 	@ulimit -n 10000 && $(WITH_MODULE) cargo run --quiet --locked --profile driver --package lock-bench -- $(ARGS)
 
-bench-clients: bench-python bench-node bench-java ## Benchmark the libraries, or one with bench-python, bench-node or bench-java
+bench-clients: bench-python bench-node bench-java bench-go ## Benchmark the libraries, or one with bench-python, bench-node, bench-java or bench-go
 
 bench-python: build server
 	@scripts/need python
@@ -143,6 +144,10 @@ bench-java: build server
 	@scripts/mvn --quiet package -DskipTests --projects redisson --also-make
 	@cd clients/java/redisson && REDIS_SERVER="$$(../../../scripts/server)" $(WITH_MODULE) \
 		java -cp "target/classes:$$(cat target/classpath)" redislock.redisson.Comparison $(ARGS)
+
+bench-go: build server
+	@scripts/need go
+	@REDIS_SERVER="$$(scripts/server)" $(WITH_MODULE) go -C clients/go/bench run . $(ARGS)
 
 lint-python:
 	@scripts/need shellcheck python
@@ -162,7 +167,15 @@ lint-java:
 	shellcheck scripts/mvn .ci/test-jars .ci/test-starter $(addprefix clients/java/conformance-driver/,build run)
 	scripts/mvn --activate-profiles lint spotless:check test-compile
 
-lint: lint-python lint-node lint-java ## Run every formatter and linter, or some with lint-python, lint-node or lint-java
+lint-go:
+	@scripts/need shellcheck staticcheck
+	shellcheck .ci/test-go-package
+	"$$(go env GOROOT)/bin/gofmt" -d clients/go
+	set -e; for module in clients/go clients/go/bench; do \
+		(cd $$module && go vet ./... && "$(CURDIR)/target/tools/staticcheck/staticcheck" ./...); \
+	done
+
+lint: lint-python lint-node lint-java lint-go ## Run every formatter and linter, or some with lint-python, lint-node, lint-java or lint-go
 	@scripts/need build clippy shellcheck python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings

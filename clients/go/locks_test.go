@@ -178,7 +178,7 @@ func TestGoroutinesExcludeEachOtherWhileConnectionsBreak(t *testing.T) {
 	is(t, client.Set(ctx, t.Name()+":string", "", 0).Err(), nil)
 	var inside atomic.Int32
 	var group sync.WaitGroup
-	for range 30 {
+	for worker := range 30 {
 		group.Go(func() {
 			for turn := range 20 {
 				// An error must reach only its own call, of those in one pipeline.
@@ -189,7 +189,7 @@ func TestGoroutinesExcludeEachOtherWhileConnectionsBreak(t *testing.T) {
 					defer inside.Add(-1)
 					if inside.Add(1) > 1 {
 						return errors.New("two holders")
-					} else if turn%10 == 3 {
+					} else if turn == worker && turn%3 == 0 {
 						return client.ClientKillByFilter(ctx, "TYPE", "normal").Err()
 					}
 					return nil

@@ -282,6 +282,18 @@ fn an_old_node_gives_way_to_one_under_target() {
 }
 
 #[test]
+fn an_old_go_gives_way_to_one_under_target() {
+    let machine = Machine::new();
+    machine.script("bin/python3", &python("3.11.2", true));
+    machine.program("bin/go", "go version go1.19.8 linux/amd64");
+    machine.program("conda/go", "go version go1.26.3 linux/amd64");
+    machine.has("go");
+    machine.has("go");
+    machine.assert_chose("go", "target/tools/go/bin/go");
+    assert_eq!(machine.installed(), "pip 3.11.2\ngo-nocgo=1.26\n");
+}
+
+#[test]
 fn the_monitoring_programs_are_unpacked_and_never_installed() {
     let machine = Machine::new();
     machine.is_told("monitoring", "on the PATH: prometheus-redis-exporter");
