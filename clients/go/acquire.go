@@ -42,10 +42,13 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 	if len(keys) == 0 {
 		return nil, errors.New("redislock: no key was given")
 	}
-	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
+	if len(keys) > 1 {
+		keys = slices.Compact(slices.Sorted(slices.Values(keys)))
+	}
 	l.retain()
 	defer l.drop()
-	o := &owner{settings: l.settings.with(options), locks: l}
+	o := &owner{settings: l.settings, locks: l}
+	o.adjust(options)
 	if err := cmp.Or(o.err, context.Cause(l.closing), context.Cause(ctx)); err != nil {
 		return nil, wrap(keys[0], err)
 	}
@@ -53,16 +56,13 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 	o.alive, o.endAlive = context.WithCancelCause(context.Background())
 	o.work, o.endWork = context.WithCancelCause(parent)
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(l.closing, func() { cancel(ErrClosed) })()
 	if o.hasWait {
 		o.waitUntil = time.Now().Add(o.wait)
 		// The server ends the wait. This is in case it does not.
-		timer := time.AfterFunc(time.Until(o.waitUntil.Add(o.timeout)), func() { cancel(ErrUnavailable) })
-		defer timer.Stop()
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, o.waitUntil.Add(o.timeout), ErrUnavailable)
+		defer cancel()
 	}
-
 	// While it waits for one key, it can lose an earlier one.
 	if err := cmp.Or(o.takeAll(ctx, keys), o.check()); err != nil {
 		o.end(err)
@@ -95,8 +95,9 @@ func (o *owner) takeAll(ctx context.Context, keys []string) error {
 	// The server would refuse a long minimum only at the release, after the work. So release what nobody holds.
 	if o.minHold > o.lease {
 		lease := o.newLease(keys[0])
-		_, err := o.locks.newCall("LOCK.RELEASE", lease.key, lease.token, "MINHOLD", millis(o.minHold)).finish(ctx)
-		if err != nil && code(err) != "NOTHELD" {
+		c := o.locks.newCall("LOCK.RELEASE", lease.key, lease.token, "MINHOLD", millis(o.minHold))
+		c.closing = o.locks.closing.Done()
+		if _, err := c.finish(ctx); err != nil && code(err) != "NOTHELD" {
 			return wrap(lease.key, fmt.Errorf("checking MinHold: %w", err))
 		}
 	}
@@ -145,7 +146,7 @@ func (o *owner) acquireCall(lease *lease, waits bool) *call {
 	if o.maxHold > 0 {
 		c.args = append(c.args, "MAXHOLD", millis(o.maxHold))
 	}
-	c.leaseOf = func(int64) time.Duration { return o.lease }
+	c.lease, c.closing = o.lease, o.locks.closing.Done()
 	c.waits, c.waitUntil, c.holding = waits, o.waitUntil, o.holding
 	return c
 }
@@ -170,6 +171,8 @@ func (o *owner) take(ctx context.Context, lease *lease, c *call) error {
 	o.holding = append(slices.Clip(o.holding[max(0, len(o.holding)+1-mostHolding):]), lease.token)
 	lease.expiry.Store(&grant.expiry)
 	o.locks.retain()
-	go lease.renew(grant.broken)
+	// Most holds are released before this, and so need no goroutine.
+	broken := grant.broken
+	lease.renewer = time.AfterFunc(min(lease.due(), 100*time.Millisecond), func() { lease.renew(broken) })
 	return nil
 }

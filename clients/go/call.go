@@ -1,10 +1,10 @@
 package redislock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,13 +13,15 @@ import (
 
 // A call is one command, which is sent until it is answered.
 type call struct {
-	locks *Locks
-	key   string
-	args  []any
-	once  bool // It must not run twice.
+	locks   *Locks
+	key     string
+	args    []any
+	once    bool            // It must not run twice.
+	closing <-chan struct{} // Set if Close ends it.
 
 	// Only ACQUIRE and RENEW have these. They go through the mailbox.
-	leaseOf   func(reply int64) time.Duration
+	isLeased  bool
+	lease     time.Duration // That of an ACQUIRE. RENEW replies with its own.
 	waits     bool
 	waitUntil time.Time // Zero for no limit.
 	holding   []string
@@ -45,7 +47,7 @@ func expiry(sent time.Time, lease time.Duration) time.Time {
 }
 
 func (l *Locks) newCall(name, key string, args ...any) *call {
-	return &call{locks: l, key: key, args: append(append(make([]any, 0, 12), name, key), args...)}
+	return &call{locks: l, key: key, args: append(append(make([]any, 0, 11), name, key), args...)}
 }
 
 // start sends a try of each call, in one round trip to each node.
@@ -60,13 +62,13 @@ func (l *Locks) start(ctx context.Context, calls ...*call) {
 }
 
 func (c *call) command() []any {
-	if c.leaseOf == nil {
+	if !c.isLeased {
 		return c.args
 	}
 	if c.id == "" {
 		c.id, c.answers = c.locks.mailbox.expect()
 	}
-	args := slices.Concat(c.args, []any{"MAILBOX", c.locks.mailbox.name, c.id})
+	args := append(c.args, "MAILBOX", c.locks.mailbox.name, c.id)
 	if left := max(time.Until(c.waitUntil), 0); c.waits && (left > 0 || c.waitUntil.IsZero()) {
 		args = append(args, "BLOCK", millis(left))
 		for _, token := range c.holding {
@@ -78,7 +80,7 @@ func (c *call) command() []any {
 
 func (c *call) forgetID() {
 	if c.id != "" {
-		c.locks.mailbox.calls.Delete(c.id)
+		c.locks.mailbox.forget(c.id)
 		c.id = ""
 	}
 }
@@ -117,9 +119,9 @@ func (c *call) finish(ctx context.Context) (answer, error) {
 		switch _, isInteger := reply.value.(int64); {
 		case !ok:
 			c.resent = true
-			return answer{}, because(context.Cause(ctx), c.failure)
+			return answer{}, because(cmp.Or(context.Cause(ctx), ErrClosed), c.failure)
 		case reply.err != nil:
-		case c.leaseOf == nil || isInteger && time.Now().Before(reply.expiry):
+		case !c.isLeased || isInteger && time.Now().Before(reply.expiry):
 			return reply, nil
 		case isInteger:
 			reply.err = errors.New("a lease ran out before its reply arrived")
@@ -135,31 +137,35 @@ func (c *call) finish(ctx context.Context) (answer, error) {
 		} else if c.once && mayHaveRun {
 			return answer{}, fmt.Errorf("the command may or may not have run: %w", reply.err)
 		}
-		c.failure, c.resent = reply.err, c.resent || mayHaveRun || c.leaseOf != nil
+		c.failure, c.resent = reply.err, c.resent || mayHaveRun || c.isLeased
 		c.redirect = c.locks.adapter.react(request.node, reply.err)
 		select {
 		case <-time.After(pause):
+		case <-c.closing:
+			return answer{}, ErrClosed
 		case <-ctx.Done():
 			return answer{}, because(context.Cause(ctx), c.failure)
 		}
 	}
 }
 
-// await returns the outcome of one try, or false if ctx ends first.
+// await returns the outcome of one try, or false if ctx or Close ends the call first.
 func (c *call) await(ctx context.Context, request *request) (reply answer, ok bool) {
 	select {
 	case <-request.done:
+	case <-c.closing:
+		return reply, false
 	case <-ctx.Done():
 		return reply, false
 	}
 	if reply.value, reply.err = request.cmd.Result(); reply.err == redis.Nil {
 		reply.err = nil
 	}
-	if n, isInteger := reply.value.(int64); isInteger && c.leaseOf != nil {
-		reply.expiry = expiry(request.sent, c.leaseOf(n))
+	if n, isInteger := reply.value.(int64); isInteger && c.isLeased {
+		reply.expiry = expiry(request.sent, cmp.Or(c.lease, time.Duration(n)*time.Millisecond))
 	}
 	status, _ := reply.value.(string)
-	if name, isLater := strings.CutPrefix(status, "LATER "); isLater && c.leaseOf != nil {
+	if name, isLater := strings.CutPrefix(status, "LATER "); isLater && c.isLeased {
 		c.failure = nil
 		box := c.locks.mailbox.join(name, request)
 		defer box.waiting.Add(-1)
@@ -168,6 +174,8 @@ func (c *call) await(ctx context.Context, request *request) (reply answer, ok bo
 			c.forgetID() // Under this id, another try would only find the same answer.
 		case <-box.failed:
 			reply = answer{err: box.err}
+		case <-c.closing:
+			return reply, false
 		case <-ctx.Done():
 			return reply, false
 		}

@@ -97,25 +97,28 @@ func (h *Hold) run(ctx context.Context, lease *lease, c *call) (any, error) {
 	return reply.value, nil
 }
 
-// Release frees the lock, and returns [ErrLost] if it was lost before. It does so even if ctx has ended, and takes at
+// Release frees the lock, and returns [ErrLost] if it was lost before. It does so even if the context has ended, and takes at
 // most two timeouts. If the server has not answered by then, the release goes on in the background, and that is an
 // error only with [MinHold]. Later calls return what the first did.
-func (h *Hold) Release(ctx context.Context) error {
-	h.release.Do(func() { h.releaseErr = h.releaseAll(context.WithoutCancel(ctx)) })
+func (h *Hold) Release(context.Context) error {
+	h.release.Do(func() { h.releaseErr = h.releaseAll() })
 	return h.releaseErr
 }
 
-func (h *Hold) releaseAll(ctx context.Context) (err error) {
+func (h *Hold) releaseAll() (err error) {
 	o := h.owner
 	h.cleanup.Stop()
 	o.locks.retain()
 	defer o.locks.drop()
 	wasValid := o.check() == nil && o.end(ErrReleased)
 
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*o.timeout, ErrUnavailable)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), 2*o.timeout, ErrUnavailable)
 	defer cancel()
 	calls := make([]*call, len(o.leases))
 	for i, lease := range o.leases {
+		if lease.renewer.Stop() {
+			o.locks.drop()
+		}
 		calls[i] = lease.releaseCall()
 	}
 	o.locks.start(ctx, calls...)

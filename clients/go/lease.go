@@ -14,9 +14,13 @@ type lease struct {
 	key, token string
 	fence      int64
 	expiry     atomic.Pointer[time.Time]
+	renewer    *time.Timer // It starts renew.
 }
 
 func (l *lease) left() time.Duration { return time.Until(*l.expiry.Load()) }
+
+// due returns the time until a third of the lease has passed.
+func (l *lease) due() time.Duration { return l.left() - l.owner.lease/3*2 }
 
 func (l *lease) lose(cause error) {
 	if l.owner.end(wrap(l.key, because(ErrLost, cause))) {
@@ -27,18 +31,14 @@ func (l *lease) lose(cause error) {
 // leaseCall makes an ACQUIRE or a RENEW.
 func (l *lease) leaseCall(name string, options ...any) *call {
 	c := l.owner.locks.newCall(name, l.key, l.token, millis(l.owner.lease))
-	c.args = append(c.args, options...)
+	c.args, c.isLeased = append(c.args, options...), true
 	if l.owner.replicas != 0 {
 		c.args = append(c.args, "REPLICAS", l.owner.replicas)
 	}
 	return c
 }
 
-func (l *lease) renewCall() *call {
-	c := l.leaseCall("LOCK.RENEW", "FENCE", l.fence)
-	c.leaseOf = func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
-	return c
-}
+func (l *lease) renewCall() *call { return l.leaseCall("LOCK.RENEW", "FENCE", l.fence) }
 
 // renew runs until the hold ends. A broken connection may be a restart that lost the hold, so it asks at once then.
 func (l *lease) renew(broken <-chan struct{}) {
@@ -47,12 +47,11 @@ func (l *lease) renew(broken <-chan struct{}) {
 	o.locks.adapter.leases.Add(1)
 	defer o.locks.adapter.leases.Add(-1)
 	for pause := time.Duration(0); ; pause = o.lease / 10 {
-		// The pause spaces out renewals that gain nothing, as they do near the maximum hold.
-		due := min(max(l.left()-o.lease/3*2, pause), l.left())
 		select {
 		case <-o.alive.Done():
 			return
-		case <-time.After(due):
+		// The pause spaces out renewals that gain nothing, as they do near the maximum hold.
+		case <-time.After(min(max(l.due(), pause), l.left())):
 		case <-broken:
 		}
 		ctx, cancel := context.WithDeadlineCause(o.alive, *l.expiry.Load(), errExpired)

@@ -36,7 +36,8 @@ func New(client redis.UniversalClient, options ...ClientOption) *Locks {
 	}
 	adapter, err := newAdapter(client, s.timeout)
 	s.err = errors.Join(s.err, err)
-	l := &Locks{settings: s, adapter: adapter, mailbox: &mailbox{name: uuid.NewString(), boxes: map[string]*box{}}}
+	l := &Locks{settings: s, adapter: adapter}
+	l.mailbox = &mailbox{name: uuid.NewString(), calls: map[string]chan answer{}, boxes: map[string]*box{}}
 	l.closing, l.endWaits = context.WithCancelCause(context.Background())
 	l.retain()
 	return l

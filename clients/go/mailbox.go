@@ -14,12 +14,12 @@ const pollTime = 5 * time.Second
 
 // A mailbox polls for the answers of calls that were told LATER.
 type mailbox struct {
-	name   string
-	lastID atomic.Int64
-	calls  sync.Map // From an id to a chan answer.
+	name string
 
-	mu    sync.Mutex
-	boxes map[string]*box
+	mu     sync.Mutex
+	lastID int64
+	calls  map[string]chan answer
+	boxes  map[string]*box
 }
 
 // A box is the mailbox on one node. If a poll fails, its calls are sent again, and the first LATER starts a new one.
@@ -37,9 +37,18 @@ func (boxedError) RedisError()     {}
 
 // expect comes before the call is sent, since an answer can overtake its LATER.
 func (m *mailbox) expect() (string, <-chan answer) {
-	id, answers := strconv.FormatInt(m.lastID.Add(1), 36), make(chan answer, 1)
-	m.calls.Store(id, answers)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lastID++
+	id, answers := strconv.FormatInt(m.lastID, 36), make(chan answer, 1)
+	m.calls[id] = answers
 	return id, answers
+}
+
+func (m *mailbox) forget(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.calls, id)
 }
 
 // join counts a call as waiting in the box, and sees that the box is polled where the call went.
@@ -62,11 +71,11 @@ func (m *mailbox) poll(conn *connection, name string, b *box, told *request) err
 		r := &request{asking: told.asking, cmd: redis.NewCmd(conn.ctx, "LOCK.POLL", told.key, name, after, millis(pollTime))}
 		conn.exchange([]*request{r}, pollTime)
 		entries, err := r.cmd.Slice()
+
+		m.mu.Lock()
 		for i := 0; i < len(entries) && err == nil; i++ {
 			after, err = m.deliver(entries[i], r.sent)
 		}
-
-		m.mu.Lock()
 		if isOver = err != nil || len(entries) == 0 && b.waiting.Load() == 0; isOver {
 			delete(m.boxes, name)
 		}
@@ -96,8 +105,6 @@ func (m *mailbox) deliver(entry any, sent time.Time) (int64, error) {
 	if text, isError := items[2].(string); isError {
 		reply = answer{err: boxedError(text)}
 	}
-	if answers, isKnown := m.calls.Load(id); isKnown {
-		offer(answers.(chan answer), reply)
-	}
+	offer(m.calls[id], reply)
 	return number, nil
 }

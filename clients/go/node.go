@@ -41,7 +41,7 @@ func (n *node) sendBatches() {
 		case <-n.hasWork:
 			n.mu.Lock()
 			queue := n.queue
-			n.queue = nil
+			n.queue = make([]*request, 0, min(len(queue), largestBatch))
 			n.mu.Unlock()
 			for batch := range slices.Chunk(queue, largestBatch) {
 				n.send(slices.DeleteFunc(batch, func(r *request) bool { return r.ctx.Err() != nil }))

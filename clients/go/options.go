@@ -86,16 +86,15 @@ func (s *settings) atLeast(name string, d, least time.Duration) time.Duration {
 	return d
 }
 
-// with returns the settings of one call.
-func (s settings) with(options []Option) settings {
+// adjust turns the defaults into the settings of one call.
+func (s *settings) adjust(options []Option) {
 	for _, option := range options {
-		option(&s)
+		option(s)
 	}
 	if s.maxHold > 0 {
 		s.lease = min(s.lease, s.maxHold)
 		s.atLeast("MaxHold, with this MinHold,", s.maxHold, s.minHold)
 	}
-	return s
 }
 
 func (s *settings) warn(message, key string, cause error) {

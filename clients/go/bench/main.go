@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	bsm "github.com/bsm/redislock"
@@ -26,6 +27,7 @@ import (
 )
 
 var (
+	client  *redis.Client
 	ctx     = context.Background()
 	quick   = flag.Bool("quick", false, "only show that the benchmark runs")
 	rounds  = flag.Int("rounds", 3, "the number of runs of each row, of which the median is shown")
@@ -49,7 +51,7 @@ func ours(locks *redislock.Locks) contender {
 	}}
 }
 
-func withRedsync(client *redis.Client, name string, options ...redsync.Option) contender {
+func withRedsync(name string, options ...redsync.Option) contender {
 	locks := redsync.New(goredis.NewPool(client))
 	options = append(options, redsync.WithTries(math.MaxInt))
 	return contender{"redsync, " + name, func(key string, work func()) error {
@@ -63,7 +65,7 @@ func withRedsync(client *redis.Client, name string, options ...redsync.Option) c
 	}}
 }
 
-func withBsm(client *redis.Client, name string, retry bsm.RetryStrategy) contender {
+func withBsm(name string, retry bsm.RetryStrategy) contender {
 	locks := bsm.New(client)
 	return contender{"bsm/redislock, " + name, func(key string, work func()) error {
 		lock, err := locks.Obtain(ctx, key, 30*time.Second, &bsm.Options{RetryStrategy: retry})
@@ -83,6 +85,21 @@ type workload struct {
 type result struct {
 	rate        float64
 	longestWait time.Duration
+	cpu         time.Duration // Of this process and the server, for each grant.
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only for bad arguments.
+	total, info := time.Duration(usage.Utime.Nano()+usage.Stime.Nano()), client.InfoMap(ctx, "cpu")
+	for _, field := range []string{"used_cpu_sys", "used_cpu_user"} {
+		used, err := time.ParseDuration(info.Item("CPU", field) + "s")
+		if err != nil {
+			panic(errors.Join(info.Err(), err))
+		}
+		total += used
+	}
+	return total
 }
 
 // measure counts the grants within the span. The waits that are under way at its end are finished, and count too.
@@ -91,7 +108,7 @@ func measure(c contender, w workload) (result, error) {
 	var group sync.WaitGroup
 	inside := make([]atomic.Int32, w.locks)
 	waits, errs := make([]time.Duration, w.goroutines), make([]error, w.goroutines)
-	end := time.Now().Add(*span)
+	end, cpuBefore := time.Now().Add(*span), cpuTime()
 	for i := range w.goroutines {
 		group.Go(func() {
 			lock := i % w.locks
@@ -114,29 +131,43 @@ func measure(c contender, w workload) (result, error) {
 		})
 	}
 	group.Wait()
-	return result{float64(grants.Load()) / span.Seconds(), slices.Max(waits)}, cmp.Or(errs...)
+	cpu := (cpuTime() - cpuBefore) / time.Duration(max(grants.Load(), 1))
+	return result{float64(grants.Load()) / span.Seconds(), slices.Max(waits), cpu}, cmp.Or(errs...)
 }
 
 // compare runs the contenders in turn, so that a change in the machine's load reaches them all.
 func compare(w workload, contenders []contender) error {
-	rates, waits := make([][]float64, len(contenders)), make([][]float64, len(contenders))
+	results := make([][]result, len(contenders))
 	for range *rounds {
 		for i, c := range contenders {
 			r, err := measure(c, w)
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
-			rates[i], waits[i] = append(rates[i], r.rate), append(waits[i], r.longestWait.Seconds()*1000)
+			results[i] = append(results[i], r)
 		}
 	}
-	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 	fmt.Printf("\nGoroutines: %d. Locks: %d. Work: %v.\n", w.goroutines, w.locks, w.work)
-	fmt.Printf("%-40s %9s %12s %17s %12s\n", "", "grants/s", "ours/theirs", "longest wait, ms", "ours/theirs")
+	fmt.Printf("%-28s %9s %12s %17s %12s %15s\n", "", "grants/s", "ours/theirs", "longest wait, ms", "ours/theirs", "CPU/grant, µs")
+	first := median(results[0])
 	for i, c := range contenders {
-		rate, wait := median(rates[i]), median(waits[i])
-		fmt.Printf("%-40s %9.0f %12.2f %17.1f %12.2f\n", c.name, rate, median(rates[0])/rate, wait, median(waits[0])/wait)
+		r := median(results[i])
+		fmt.Printf("%-28s %9.0f %12.2f %17.1f %12.2f %15d\n", c.name, r.rate, first.rate/r.rate,
+			r.longestWait.Seconds()*1000, first.longestWait.Seconds()/r.longestWait.Seconds(), r.cpu.Microseconds())
 	}
 	return nil
+}
+
+// median takes that of each figure by itself.
+func median(results []result) result {
+	middle := func(compare func(a, b result) int) result {
+		return slices.SortedFunc(slices.Values(results), compare)[len(results)/2]
+	}
+	return result{
+		middle(func(a, b result) int { return cmp.Compare(a.rate, b.rate) }).rate,
+		middle(func(a, b result) int { return cmp.Compare(a.longestWait, b.longestWait) }).longestWait,
+		middle(func(a, b result) int { return cmp.Compare(a.cpu, b.cpu) }).cpu,
+	}
 }
 
 func run() error {
@@ -145,17 +176,17 @@ func run() error {
 		return err
 	}
 	defer server.Stop()
-	client := redis.NewClient(&redis.Options{Addr: server.Addr})
+	client = redis.NewClient(&redis.Options{Addr: server.Addr})
 	defer client.Close()
 	locks := redislock.New(client)
 	defer locks.Close()
 
 	// By default bsm/redislock does not wait at all, so it gets the delay of its own example.
-	shipped := []contender{ours(locks), withRedsync(client, "as shipped"), withBsm(client, "retry 100ms", bsm.LinearBackoff(100*time.Millisecond))}
+	shipped := []contender{ours(locks), withRedsync("as shipped"), withBsm("retry 100ms", bsm.LinearBackoff(100*time.Millisecond))}
 	tuned := slices.Clone(shipped)
 	for _, delay := range []time.Duration{time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond} {
 		name := fmt.Sprint("retry ", delay)
-		tuned = append(tuned, withRedsync(client, name, redsync.WithRetryDelay(delay)), withBsm(client, name, bsm.LinearBackoff(delay)))
+		tuned = append(tuned, withRedsync(name, redsync.WithRetryDelay(delay)), withBsm(name, bsm.LinearBackoff(delay)))
 	}
 	if *quick {
 		*rounds, *span, tuned = 1, 100*time.Millisecond, []contender{tuned[0], tuned[5], tuned[6]}
