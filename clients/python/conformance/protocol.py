@@ -4,7 +4,11 @@ import json
 import logging
 import sys
 import threading
+from functools import partial
+from pathlib import Path
 from typing import Any
+
+import redis
 
 from redis_lock_client import Deadlock, LockLost, LockTimeout
 
@@ -12,10 +16,31 @@ Request = dict[str, Any]
 
 HOST = "127.0.0.1"
 SERVICE = "locks"
+LACKS = {"redlock": "the library has none", "discovery": "redis-py asks only the Sentinels that it was given"}
 
 _output = threading.Lock()
-# The suite causes losses and outages by the hundred.
-logging.getLogger("redis_lock_client").setLevel(logging.ERROR)
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return record.getMessage()
+
+
+_warnings = logging.StreamHandler()
+_warnings.setFormatter(_OneLine())
+logging.getLogger("redis_lock_client").addHandler(_warnings)
+
+
+class PasswordFile(redis.CredentialProvider):
+    def __init__(self, username: str, path: str) -> None:
+        self._username = username
+        self._path = Path(path)
+
+    def get_credentials(self) -> tuple[str, str]:
+        return self._username, self._path.read_text()
+
+    async def get_credentials_async(self) -> tuple[str, str]:
+        return self.get_credentials()
 
 
 class WorkError(Exception):
@@ -45,11 +70,13 @@ def reply_error(request: Request, error: BaseException) -> None:
 
 
 def credentials(request: Request) -> dict[str, Any]:
+    if "password_file" in request:
+        return {"credential_provider": PasswordFile(request["username"], request["password_file"])}
     return _pick(request, "username", "password")
 
 
 def settings(request: Request) -> dict[str, Any]:
-    return _pick(request, "replicas", "label") | _seconds(request, "lease", "timeout")
+    return _pick(request, "replicas", "label", "prefix") | _seconds(request, "lease", "timeout")
 
 
 def locks_for(locks: Any, request: Request) -> list[Any]:
@@ -59,7 +86,7 @@ def locks_for(locks: Any, request: Request) -> list[Any]:
     options = _pick(request, "shared", "permits", "limit") | _seconds(request, "wait", "min_hold", "max_hold")
     if "fixed_ms" in request:
         options |= {"lease": request["fixed_ms"] / 1000, "renew": False}
-    options["on_lost"] = lambda: emit({"lost": request["id"]})
+    options["on_lost"] = partial(_tell_of_loss, request)
     return [locks.lock(request["key"], **options) if "key" in request else locks.lock_all(request["keys"], **options)]
 
 
@@ -76,6 +103,12 @@ def checked(holds: list[Any]) -> dict[str, Any]:
 
 def called(value: object) -> dict[str, Any]:
     return {"value": value.decode() if isinstance(value, bytes) else value}
+
+
+def _tell_of_loss(request: Request) -> None:
+    emit({"lost": request["id"]})
+    if request.get("throw_on_loss"):
+        raise WorkError
 
 
 def _pick(request: Request, *names: str) -> dict[str, Any]:

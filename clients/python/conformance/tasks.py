@@ -1,18 +1,25 @@
 """The driver of the asyncio face. Each owner is a task."""
 
 import asyncio
+import gc
 import json
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
 import protocol
 import redis.asyncio
-from protocol import HOST, SERVICE, Cancelled, Request, WorkError
+from protocol import HOST, LACKS, SERVICE, Cancelled, Request, WorkError
 
 from redis_lock_client.asyncio import Hold, Locks
 
-LACKS = {"redlock": "the library has none"}
+
+async def answer(request: Request, run: Callable[[Request], Awaitable[dict[str, Any]]]) -> None:
+    try:
+        protocol.reply(request, **await run(request))
+    except (Exception, Cancelled) as error:
+        protocol.reply_error(request, error)
 
 
 class Owner:
@@ -31,10 +38,7 @@ class Owner:
 
     async def _serve(self) -> None:
         while request := await self.inbox.get():
-            try:
-                protocol.reply(request, **await self._run(request))
-            except (Exception, Cancelled) as error:
-                protocol.reply_error(request, error)
+            await answer(request, self._run)
 
     async def _run(self, request: Request) -> dict[str, Any]:
         match request["op"]:
@@ -50,6 +54,9 @@ class Owner:
                 async with self._blocks.pop()[0]:
                     if request.get("fail"):
                         raise WorkError
+            case "abandon":
+                await self._driver.locks.lock(request["key"]).__aenter__()
+                self.inbox.put_nowait(None)
             case "spawn":
                 self._driver.owners[request["child"]] = Owner(self._driver)
         return {}
@@ -79,6 +86,7 @@ class Driver:
     def __init__(self) -> None:
         self.owners: dict[str, Owner] = {}
         self._clients: list[Any] = []  # The user's, and then those of its Sentinels.
+        self._long_requests: list[asyncio.Task[None]] = []
 
     async def serve(self) -> None:
         lines = asyncio.StreamReader(limit=1 << 20)
@@ -90,11 +98,10 @@ class Driver:
                 if name not in self.owners:
                     self.owners[name] = Owner(self)
                 self.owners[name].inbox.put_nowait(request)
-                continue
-            try:
-                protocol.reply(request, **await self._run(request))
-            except Exception as error:
-                protocol.reply_error(request, error)
+            elif request["op"] in ("shutdown", "burst"):
+                self._long_requests.append(asyncio.create_task(answer(request, self._run)))
+            else:
+                await answer(request, self._run)
         await self._disconnect()
 
     async def _run(self, request: Request) -> dict[str, Any]:
@@ -106,6 +113,16 @@ class Driver:
             case "cancel":
                 for owner in self.owners.values():
                     owner.cancel(request["request"])
+            case "is_locked":
+                return {"locked": await self.locks.is_locked(request["key"])}
+            case "collect":
+                gc.collect()
+            case "shutdown":
+                await self.locks.aclose()
+            case "burst":
+                turns = [self._take_turn(key, request) for key in request["keys"]]
+                for error in filter(None, await asyncio.gather(*turns, return_exceptions=True)):
+                    raise error
             case "census":
                 return {"running": sum(task.get_name() == "redis-lock" for task in asyncio.all_tasks())}
             case "close":
@@ -116,6 +133,10 @@ class Driver:
             case "disconnect":
                 await self._disconnect()
         return {}
+
+    async def _take_turn(self, key: str, request: Request) -> None:
+        async with self.locks.lock(key, wait=request["wait_ms"] / 1000 if "wait_ms" in request else None):
+            pass
 
     def _connect(self, request: Request) -> None:
         ports, credentials = request["ports"], protocol.credentials(request)

@@ -1,8 +1,10 @@
 """The driver of the blocking face. Each owner is a thread."""
 
+import gc
 import json
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any
@@ -13,10 +15,18 @@ from protocol import HOST, SERVICE, Request, WorkError
 
 from redis_lock_client import Hold, Locks
 
-LACKS = {
+LACKS = protocol.LACKS | {
     "cancel": "only the main thread can be interrupted, which the library's own tests do",
-    "redlock": "the library has none",
+    "burst": "each wait has its caller's thread",
+    "multiplexing": "a thread is faster on an idle connection of its own",
 }
+
+
+def answer(request: Request, run: Callable[[Request], dict[str, Any]]) -> None:
+    try:
+        protocol.reply(request, **run(request))
+    except Exception as error:
+        protocol.reply_error(request, error)
 
 
 class Owner:
@@ -28,10 +38,7 @@ class Owner:
 
     def _serve(self) -> None:
         while request := self.inbox.get():
-            try:
-                protocol.reply(request, **self._run(request))
-            except Exception as error:
-                protocol.reply_error(request, error)
+            answer(request, self._run)
 
     def _run(self, request: Request) -> dict[str, Any]:
         match request["op"]:
@@ -50,6 +57,9 @@ class Owner:
                 with self._blocks.pop()[0]:
                     if request.get("fail"):
                         raise WorkError
+            case "abandon":
+                self._driver.locks.lock(request["key"]).__enter__()
+                self.inbox.put(None)
             case "spawn":
                 self._driver.owners[request["child"]] = Owner(self._driver)
         return {}
@@ -69,11 +79,10 @@ class Driver:
                 if name not in self.owners:
                     self.owners[name] = Owner(self)
                 self.owners[name].inbox.put(request)
-                continue
-            try:
-                protocol.reply(request, **self._run(request))
-            except Exception as error:
-                protocol.reply_error(request, error)
+            elif request["op"] == "shutdown":
+                threading.Thread(target=answer, args=(request, self._run), daemon=True).start()
+            else:
+                answer(request, self._run)
         self._disconnect()
 
     def _run(self, request: Request) -> dict[str, Any]:
@@ -82,6 +91,12 @@ class Driver:
                 self._connect(request)
                 client = self._clients[0].pipeline() if request.get("wrong_client") else self._clients[0]
                 self.locks = Locks(client, **protocol.settings(request))
+            case "is_locked":
+                return {"locked": self.locks.is_locked(request["key"])}
+            case "collect":
+                gc.collect()
+            case "shutdown":
+                self.locks.close()
             case "census":
                 return {"running": sum(thread.name == "redis-lock" for thread in threading.enumerate())}
             case "close":

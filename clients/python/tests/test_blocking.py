@@ -14,7 +14,6 @@ import redis
 from servers import HOST, PATIENCE, eventually
 
 from redis_lock_client import LockLost, Locks, LockTimeout
-from redis_lock_client._core import waiter
 
 
 def test_threads_that_share_a_decorator_take_turns(locks):
@@ -44,19 +43,6 @@ def test_a_hundred_waiters_leave_the_holder_and_the_client_their_connections(ser
         eventually(lambda: server.waiters("k") == 120)
         assert client.ping()
     assert [wait.exception() for wait in waits] == [None] * 120
-
-
-def test_sleeping_waiters_keep_their_places_for_longer_than_one_call_does(server, locks, monkeypatch):
-    def have_waited_long():
-        queue = server.info("k")[b"queue"]
-        return len(queue) == 8 and all(place[b"waited_ms"] > 3000 for place in queue)
-
-    # A place then lasts 1.5 s.
-    monkeypatch.setattr(waiter, "_ROUND_SECONDS", 0.5)
-    with ThreadPoolExecutor(8) as pool, locks.lock("k"):
-        waits = [pool.submit(locks.lock("k")(int)) for _ in range(8)]
-        eventually(have_waited_long)
-    assert [wait.result() for wait in waits] == [0] * 8
 
 
 def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
@@ -126,18 +112,21 @@ def test_a_block_may_end_in_another_thread(server, locks):
 
 
 def test_a_new_thread_does_not_inherit_the_hold_of_one_that_has_ended(locks):
-    holders = {}
+    holders, entered = {}, []
 
     def an_ident_is_reused():
         with ThreadPoolExecutor(1) as pool:
             ident = pool.submit(threading.get_ident).result()
             was_seen = ident in holders
             key = holders.setdefault(ident, f"k{len(holders)}")
-            error = pool.submit(locks.lock(key, wait=0).__enter__).exception()
+            entered.append(locks.lock(key, wait=0))
+            error = pool.submit(entered[-1].__enter__).exception()
         assert type(error) is (LockTimeout if was_seen else type(None))
         return was_seen
 
     eventually(an_ident_is_reused)
+    for lock in entered[:-1]:
+        lock.__exit__(None, None, None)
 
 
 async def test_tasks_on_one_thread_do_not_enter_each_others_holds(locks):
@@ -260,13 +249,14 @@ def test_an_inner_block_cannot_let_readers_in_on_the_outer(server, locks):
         assert server.info("k")[b"mode"] == b"exclusive"
 
 
-def test_closing_ends_waits_and_loses_holds_without_freeing_them(server, client):
+def test_closing_ends_waits_and_leaves_holds_to_their_work(server, client):
     locks = Locks(client)
-    with ThreadPoolExecutor(6) as pool, pytest.raises(LockLost, match="closed"), locks.lock("k") as hold:
+    with ThreadPoolExecutor(6) as pool, locks.lock("k") as hold:
         waits = [pool.submit(locks.lock("k").__enter__) for _ in range(6)]
         eventually(lambda: server.waiters("k") == 6)
         locks.close()
         assert all(isinstance(wait.exception(), RuntimeError) for wait in waits)
-        assert not hold.is_valid() and not server.is_free("k") and server.waiters("k") == 0
-    with pytest.raises(RuntimeError, match="closed"), locks.lock("other"):
-        pass
+        assert hold.call("INCR", "n") == 1 and server.waiters("k") == 0
+        with pytest.raises(RuntimeError, match="closed"), locks.lock("other"):
+            pass
+    assert server.is_free("k")

@@ -13,7 +13,6 @@ from servers import HOST, eventually
 import redis_lock_client
 import redis_lock_client.asyncio
 
-# More than may block, so that some need the subscription.
 WAITERS = 8
 KEY, OTHER_KEY, COUNTER = "{a}é", "{b}other", "{a}count"
 
@@ -75,10 +74,6 @@ def deployment(request, server):
 each_dialect = pytest.mark.parametrize(("protocol", "decode"), [(2, False), (2, True), (3, False), (3, True)])
 
 
-def is_subscribed(server):
-    return server.admin.pubsub_channels("__lock__:*")
-
-
 @each_dialect
 def test_blocking(deployment, protocol, decode):
     server, connect = deployment
@@ -91,7 +86,7 @@ def test_blocking(deployment, protocol, decode):
     with redis_lock_client.Locks(client) as locks, ThreadPoolExecutor(WAITERS) as pool:
         with locks.lock_all([KEY, OTHER_KEY]):
             turns = [pool.submit(count) for _ in range(WAITERS)]
-            eventually(lambda: server.waiters(KEY) == WAITERS and is_subscribed(server))
+            eventually(lambda: server.waiters(KEY) == WAITERS)
         for turn in turns:
             turn.result()
         with locks.lock(KEY) as hold:
@@ -114,7 +109,7 @@ async def test_asyncio(deployment, protocol, decode):
     async with redis_lock_client.asyncio.Locks(client) as locks:
         async with locks.lock_all([KEY, OTHER_KEY]):
             turns = asyncio.gather(*(count() for _ in range(WAITERS)))
-            await asyncio.to_thread(eventually, lambda: server.waiters(KEY) == WAITERS and is_subscribed(server))
+            await asyncio.to_thread(eventually, lambda: server.waiters(KEY) == WAITERS)
         await turns
         async with locks.lock(KEY) as hold:
             assert await hold.call("GET", COUNTER) == ("8" if decode else b"8")

@@ -43,10 +43,10 @@ def test_a_bad_option(locks, options):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"lease": 0}, {"timeout": 0}, {"replicas": -1}, {"label": "x" * 65}, {"max_connections": 5}], ids=str
+    "settings", [{"lease": 0}, {"timeout": 0}, {"replicas": -1}, {"label": "x" * 65}, {"prefix": None}], ids=str
 )
 def test_a_bad_setting(client, settings):
-    with pytest.raises(ValueError, match=next(iter(settings))):
+    with pytest.raises((TypeError, ValueError), match=next(iter(settings))):
         Locks(client, **settings)
 
 

@@ -14,8 +14,8 @@ from servers import HOST, eventually
 
 import redis_lock_client.asyncio
 from redis_lock_client import RedisPyLock
-from redis_lock_client._core import stand_in
-from redis_lock_client._core.terms import Settings
+from redis_lock_client._core import redis_py
+from redis_lock_client._core.options import Settings
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -115,7 +115,7 @@ async def test_a_timeout_is_not_renewed(server, new_lock):
 
 
 async def test_without_a_timeout_it_is_renewed(server, new_lock, monkeypatch):
-    monkeypatch.setattr(stand_in, "_SETTINGS", Settings.of(1.5, 2, 0, None, 20))
+    monkeypatch.setattr(redis_py, "_SETTINGS", Settings.of(1.5, 2, 0, None, ""))
     lock = new_lock()
     await done(lock.acquire())
     await asyncio.sleep(1.6)

@@ -4,7 +4,7 @@ For `redis.asyncio`, import the same names from `redis_lock_client.asyncio`.
 """
 
 from ._core.errors import Deadlock, LockLost, LockTimeout
-from ._core.terms import Options
+from ._core.options import Options
 from ._locks import Hold, Lock, Locks
 from ._redis_py import RedisPyLock
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
-import redis
 from redis.typing import EncodableT
 
-from ._core.engines import Engines
-from ._core.face import BaseHold, BaseLock, check_not_generator
-from ._core.terms import Name, Options, Seconds, Settings
+from ._core.adapter import Client
+from ._core.block import Statement
+from ._core.face import BaseHold, BaseLock, tracks_statement
+from ._core.options import Name, Options, Seconds, Settings
+from ._core.session import Sessions
 from ._core.threads import run
 
 P = ParamSpec("P")
@@ -28,11 +29,11 @@ class Hold(BaseHold):
 
         It raises `LockLost` if not. After a `redis.ConnectionError` the command may have run, but never twice.
         """
-        return run(self._entry.call(self._only(), (command, key, *args)))
+        return run(self._block.call(self._only(), (command, key, *args)))
 
     def downgrade(self) -> None:
         """Turns a writer into a reader, with no other writer in between."""
-        run(self._entry.downgrade(self._only()))
+        run(self._block.downgrade(self._only()))
 
 
 class Lock(BaseLock):
@@ -41,29 +42,37 @@ class Lock(BaseLock):
     __slots__ = ()
 
     def __enter__(self) -> Hold:
-        entry = self._new_entry()
+        block = self._new_block()
         try:
-            run(self._enter(entry))
-            entry.watch(self._terms.on_lost)
-            return Hold(entry)
+            run(self._enter(block))
+            if self._terms.on_lost:
+                block.watch(self._terms.on_lost)
+            return Hold(block)
         except BaseException:
             # A signal handler can raise just after the grant.
-            self._forget(entry)
+            if block.is_open:
+                block.abandon()
             raise
 
+    @tracks_statement
     def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        *,
+        _statement: Statement | None = None,
     ) -> None:
-        run(self._exit(self._innermost(), error))
+        run(self._exit(self._innermost(_statement), error, _statement))
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
-        check_not_generator(function)
+        lock_for = self._for_calls_of(function)
         if inspect.iscoroutinefunction(function):
             raise TypeError(f"{function!r} would run after the release: use redis_lock_client.asyncio")
 
         @functools.wraps(function)
         def locked(*args: P.args, **kwargs: P.kwargs) -> T:
-            with self:
+            with lock_for(args, kwargs):
                 return function(*args, **kwargs)
 
         return locked
@@ -75,38 +84,45 @@ class Locks:
     It opens connections of its own with the client's settings, so waiters never use up the client's pool.
 
     Args:
-        client: A `Redis`, a `RedisCluster`, or a Sentinel's `master_for()`.
+        client: A `Redis`, a `RedisCluster`, or a Sentinel's `master_for()`, of redis-py or valkey-py.
         lease: How long a lock outlives a holder that has died. It is renewed every third of this.
         timeout: How long the server may take over one command.
-        replicas: How many replicas must have a grant or a renewal before it counts.
+        replicas: The fewest replicas that must have a grant or a renewal. 0 leaves it to the server.
         label: Begins each token, so that LOCK.INFO shows whose it is.
-        max_connections: The most per node, of which two are left to the client.
+        prefix: Begins the key of each lock.
     """
 
     def __init__(
         self,
-        client: redis.Redis | redis.RedisCluster,
+        client: Client,
         *,
         lease: Seconds = 30,
         timeout: Seconds = 2,
         replicas: int = 0,
         label: str | None = None,
-        max_connections: int = 20,
+        prefix: Name = "",
     ) -> None:
-        settings = Settings.of(lease, timeout, replicas, label, max_connections)
-        self._engines = Engines(client, settings, is_asyncio=False)
+        settings = Settings.of(lease, timeout, replicas, label, prefix)
+        self._sessions = Sessions(client, settings, is_asyncio=False)
 
-    def lock(self, name: Name, **options: Unpack[Options]) -> Lock:
-        """The lock with this key, to be taken by `with`. The thread that holds it may enter it again."""
-        return Lock(self._engines, [name], options)
+    def lock(self, name: Name | Callable[..., Name], **options: Unpack[Options]) -> Lock:
+        """The lock with this key, to be taken by `with`. The thread that holds it may enter it again.
 
-    def lock_all(self, names: Iterable[Name], **options: Unpack[Options]) -> Lock:
+        For a decorator, `name` can be a function. It gets those arguments of each call that it has parameters for.
+        """
+        return Lock(self._sessions, name, options, is_single=True)
+
+    def lock_all(self, names: Iterable[Name] | Callable[..., Iterable[Name]], **options: Unpack[Options]) -> Lock:
         """All of these locks or none, within one `wait`. Their order does not matter."""
-        return Lock(self._engines, names, options)
+        return Lock(self._sessions, names, options, is_single=False)
+
+    def is_locked(self, name: Name) -> bool:
+        """Whether anyone holds the lock. That can change at once, so it is no substitute for taking it."""
+        return run(self._sessions.is_locked(self._sessions.key(name)))
 
     def close(self) -> None:
-        """Ends all waits, threads and connections, but leaves the client open. Locks that are still held are lost."""
-        run(self._engines.close())
+        """Ends all waits, and refuses new ones. Its threads and connections end with the last hold."""
+        run(self._sessions.close())
 
     def __enter__(self) -> Self:
         return self

@@ -1,10 +1,10 @@
-"""The stand-in for `redis.lock.Lock`."""
+"""A replacement for `redis.lock.Lock`."""
 
 from typing import Literal
 
 import redis.lock
 
-from ._core.stand_in import StandIn
+from ._core.redis_py import RedisPyCore
 from ._core.threads import run
 
 
@@ -16,7 +16,7 @@ class RedisPyLock(redis.lock.Lock):
 
     def register_scripts(self) -> None:
         # The constructor's hook, so that its arguments are those of whichever redis-py is installed.
-        self._stand_in = StandIn(self, is_asyncio=False)
+        self._core = RedisPyCore(self, is_asyncio=False)
 
     def acquire(
         self,
@@ -25,26 +25,26 @@ class RedisPyLock(redis.lock.Lock):
         blocking_timeout: float | None = None,
         token: str | bytes | None = None,
     ) -> bool:
-        return run(self._stand_in.acquire(blocking, blocking_timeout, token))
+        return run(self._core.acquire(blocking, blocking_timeout, token))
 
     def locked(self) -> bool:
-        return run(self._stand_in.locked())
+        return run(self._core.locked())
 
     def owned(self) -> bool:
-        return run(self._stand_in.owned())
+        return run(self._core.owned())
 
     def release(self) -> None:
-        with self._stand_in.giving_up_token() as token:
+        with self._core.giving_up_token() as token:
             self.do_release(token)
 
     def do_acquire(self, token: str | bytes) -> bool:
         return self.acquire(blocking=False, token=token)
 
     def do_release(self, expected_token: str | bytes) -> None:
-        run(self._stand_in.release(expected_token))
+        run(self._core.release(expected_token))
 
     def do_extend(self, additional_time: float, replace_ttl: bool) -> Literal[True]:
-        return run(self._stand_in.extend(additional_time, replace_ttl))
+        return run(self._core.extend(additional_time, replace_ttl))
 
     def do_reacquire(self) -> Literal[True]:
-        return run(self._stand_in.reacquire())
+        return run(self._core.reacquire())

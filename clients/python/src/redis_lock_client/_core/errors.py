@@ -1,25 +1,48 @@
-"""What can go wrong, and what each of the server's errors means."""
+"""What can go wrong, and what each error of the server or of the Redis client means."""
 
-import copy
+import re
 import ssl
+from typing import Any
 
 import redis
-from redis.exceptions import AuthorizationError, ClusterDownError, TryAgainError
+from redis.connection import DefaultParser
+
+from .runtime import Address
+
+CLOSED = "This Locks is closed"
+NO_ANSWER = "The server did not answer in time"
+
+# redis-py takes the code off some errors' texts. Which ones depends on its version and on the kind of client.
+_CODES = {
+    "AskError": "ASK",
+    "ClusterDownError": "CLUSTERDOWN",
+    "MasterDownError": "MASTERDOWN",
+    "MovedError": "MOVED",
+    "ReadOnlyError": "READONLY",
+    "TryAgainError": "TRYAGAIN",
+}
+_PASSING = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "NOMAILBOX", "NOREPLICAS", "READONLY", "TRYAGAIN", "UNBLOCKED"}
+_TLS_MISTAKE = re.compile("CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE|WRONG_VERSION|PROTOCOL_VERSION|PEM lib|KEY_VALUES")
 
 
 class LockTimeout(TimeoutError):
     """The lock was still busy at the end of the wait."""
 
 
-class LockLost(redis.RedisError):
+class _Error(redis.RedisError):
+    # redis-py's own leaves out the message.
+    __repr__ = Exception.__repr__
+
+
+class LockLost(_Error):
     """The hold ended before its release, so someone else may have had the lock meanwhile."""
 
 
-class Deadlock(redis.RedisError):
+class Deadlock(_Error):
     """The wait could never end: the lock's holder is itself waiting for a lock that the caller holds."""
 
 
-class Unavailable(redis.ConnectionError):
+class Unavailable(_Error, redis.ConnectionError):
     """The server did not run the command, but may if it is asked again."""
 
 
@@ -27,56 +50,89 @@ class Unanswered(Unavailable):
     """The server may have run the command."""
 
 
-class Demoted(Unavailable):
-    """The connection leads to a server that is not the primary."""
+class Redirected(Unavailable):
+    """A node of a Cluster has named another."""
+
+    address: Address
+    slot: int
+    is_ask: bool
 
 
-def caused(error: Exception, cause: BaseException) -> Exception:
-    error.__cause__ = cause
-    return error
-
-
-def of_reply(error: redis.ResponseError) -> Exception:
+def of_reply(error: Exception) -> Exception:
     text = str(error)
-    code = text.partition(" ")[0]
+    if code := _CODES.get(type(error).__name__):
+        text = f"{code} {text}"
+    code, _, detail = text.partition(" ")
     if code == "NOTHELD":
         return LockLost(text)
     if code == "DEADLOCK":
         return Deadlock(text)
-    if isinstance(error, redis.ReadOnlyError) or code == "UNBLOCKED":
-        return Demoted(f"The server is not the primary: {text}")
-    if isinstance(error, TryAgainError | ClusterDownError) or code in ("BUSY", "NOREPLICAS"):
+    if code in ("MOVED", "ASK") and (match := re.fullmatch(r"(\d+) (.*):(\d+)", detail)):
+        redirection = Redirected(f"The lock is on another node: {text}")
+        redirection.slot, redirection.is_ask = int(match[1]), code == "ASK"
+        redirection.address = match[2], int(match[3])
+        return redirection
+    if code in _PASSING:
         return Unavailable(f"The server cannot serve the lock now: {text}")
     if text.startswith("unknown command 'LOCK."):
         return redis.ResponseError("The server does not have the lock module: load it with loadmodule")
     if text.startswith("unknown option"):
-        return redis.ResponseError(f"The server's lock module is too old: upgrade it to 0.2 or newer ({text})")
-    return error
+        return redis.ResponseError(f"The server's lock module is too old: upgrade it to 0.3.0 or later ({text})")
+    return _as_redis_py(error)
+
+
+def of_answer(text: bytes) -> Exception:
+    """An error from a mailbox, where it is a string."""
+    parser: Any = DefaultParser
+    return of_reply(parser.parse_error(text.decode(errors="backslashreplace")))
+
+
+def of_connection(error: Exception, *, was_sent: bool = False) -> Exception:
+    """Trying again cures no bad password or certificate. It may cure anything else, such as a credential provider."""
+    if isinstance(error, Unavailable):
+        return error
+    if is_named(error, "ResponseError"):
+        return of_reply(error)
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if is_named(error, "AuthenticationError", "AuthorizationError"):
+        return _as_redis_py(error)
+    if cause and _TLS_MISTAKE.search(str(cause)):
+        return redis.ConnectionError(f"TLS failed, so check the client's certificate and settings: {cause}")
+    if was_sent:
+        return Unanswered(NO_ANSWER if is_named(error, "TimeoutError") else f"The connection broke: {error}")
+    return Unavailable(f"Cannot connect: {type(error).__name__}: {error}")
+
+
+def is_named(error: BaseException, *names: str) -> bool:
+    """valkey-py has redis-py's errors, as classes of its own."""
+    return any(kind.__name__ in names for kind in type(error).__mro__)
 
 
 def is_loss(reply: object) -> bool:
     """For the reply to a renewal or a release. A key of another type has overwritten the hold."""
-    return isinstance(reply, LockLost) or (
-        isinstance(reply, redis.ResponseError) and str(reply).startswith("WRONGTYPE")
-    )
+    return isinstance(reply, LockLost) or (isinstance(reply, Exception) and str(reply).startswith("WRONGTYPE"))
 
 
-def of_connecting(error: Exception) -> Exception:
-    """A new error each time, since several threads may raise it. Trying again cures no bad password or certificate."""
-    is_mistake = isinstance(error, redis.AuthenticationError | AuthorizationError) or isinstance(
-        error.__cause__ or error.__context__, ssl.SSLCertVerificationError
-    )
-    if isinstance(error, redis.ResponseError):
-        is_mistake = not isinstance(of_reply(error), Unavailable)
-    elif not isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError):
-        is_mistake = True
-    return caused(copy.copy(error) if is_mistake else Unavailable(f"Cannot connect: {error}"), error)
+def checked(reply: Any) -> Any:
+    """Raises a reply that is an error. It raises a copy, since many callers can get the same one."""
+    if isinstance(reply, Exception):
+        raise type(reply)(*reply.args)
+    return reply
 
 
 def integer(reply: object) -> int:
     """Only an integer is a grant."""
     if type(reply) is int:
         return reply
-    if isinstance(reply, Exception):
-        raise reply
-    raise redis.InvalidResponse(f"The server's reply is not an integer: {reply!r}")
+    raise redis.InvalidResponse(f"The server's reply is not an integer: {checked(reply)!r}")
+
+
+def show(key: bytes) -> str:
+    return repr(key.decode(errors="backslashreplace"))
+
+
+def _as_redis_py(error: Exception) -> Exception:
+    kind: type[Exception] = getattr(redis.exceptions, type(error).__name__, redis.ResponseError)
+    return kind(str(error))

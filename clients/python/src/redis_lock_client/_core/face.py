@@ -1,24 +1,33 @@
 """The parts of `Lock` and `Hold` that are the same on both faces."""
 
+import copy
 import inspect
-from collections.abc import Hashable, Iterable
-from typing import Self
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any, Self, TypeVar, cast
+from weakref import ref
 
 import redis
 
 from .acquisition import Acquisition
-from .engines import Engines
-from .entry import Entry
-from .grant import Grant, show
-from .terms import Name, Options, Terms
+from .block import Block, Statement
+from .errors import show
+from .lease import Lease
+from .options import Name, Options, Terms
+from .session import Sessions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_latest = threading.local()
 
 
 class BaseHold:
-    __slots__ = ("_entry", "_grant")
+    __slots__ = ("_block", "_lease")
 
-    def __init__(self, entry: Entry, grant: Grant | None = None) -> None:
-        self._entry = entry
-        self._grant = grant
+    def __init__(self, block: Block, lease: Lease | None = None) -> None:
+        self._block = block
+        self._lease = lease
 
     @property
     def fence(self) -> int:
@@ -36,77 +45,125 @@ class BaseHold:
 
     def remaining(self) -> float:
         """The seconds for which it can be counted on even if no renewal succeeds."""
-        return self._entry.remaining(self._grant)
+        return self._block.remaining(self._lease)
 
     def __getitem__(self, name: Name) -> Self:
         """The hold on one of the locks of `lock_all`."""
-        if grant := self._entry.grants.get(self._entry.engine.source.key(name)):
-            return type(self)(self._entry, grant)
+        if lease := self._block.leases.get(self._block.session.sessions.key(name)):
+            return type(self)(self._block, lease)
         raise KeyError(name)
 
     def __repr__(self) -> str:
-        grants = [self._grant] if self._grant else self._entry.grants.values()
-        return f"<Hold {', '.join(f'{show(grant.key)} fence={grant.fence}' for grant in grants)}>"
+        leases = [self._lease] if self._lease else self._block.leases.values()
+        return f"<Hold {', '.join(f'{show(lease.key)} fence={lease.fence}' for lease in leases)}>"
 
-    def _only(self) -> Grant:
-        if self._grant:
-            return self._grant
-        if len(self._entry.grants) > 1:
+    def _only(self) -> Lease:
+        if self._lease:
+            return self._lease
+        if len(self._block.leases) > 1:
             raise TypeError("This hold has several locks: choose one with hold[name]")
-        return next(iter(self._entry.grants.values()))
+        return next(iter(self._block.leases.values()))
 
 
 class BaseLock:
-    __slots__ = ("_blocks", "_engines", "_keys", "_terms")
+    __slots__ = ("_blocks", "_is_single", "_keys", "_namer", "_sessions", "_terms")
 
-    def __init__(self, engines: Engines, names: Iterable[Name], options: Options) -> None:
-        if isinstance(names, str | bytes):
-            raise TypeError(f"lock_all takes a list of names, not the one name {names!r}")
-        self._engines = engines
-        self._keys = sorted(set(map(engines.source.key, names)))
-        if not self._keys:
-            raise ValueError("lock_all needs at least one name")
-        self._terms = Terms(engines.settings, options)
+    def __init__(self, sessions: Sessions, names: Any, options: Options, *, is_single: bool) -> None:
+        self._sessions = sessions
+        self._is_single = is_single
+        self._namer = names if callable(names) else None
+        self._keys = [] if self._namer else self._keys_of(names)
+        self._terms = Terms(sessions.settings, options)
         # The blocks that are open, oldest first, with the thread or task that entered each.
-        self._blocks: dict[Entry, Hashable] = {}
+        self._blocks: dict[Block, Hashable] = {}
 
     def __repr__(self) -> str:
-        return f"<Lock {', '.join(map(show, self._keys))}>"
+        return f"<Lock {self._namer or ', '.join(map(show, self._keys))}>"
 
-    def _new_entry(self) -> Entry:
-        return Entry(self._engines.current(), self._engines.owner() if self._terms.is_reentrant else object())
+    def _keys_of(self, names: Any) -> list[bytes]:
+        if self._is_single:
+            return [self._sessions.key(names)]
+        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+            raise TypeError(f"lock_all takes a list of names, not {names!r}")
+        if keys := sorted(set(map(self._sessions.key, names))):
+            return keys
+        raise ValueError("lock_all needs at least one name")
 
-    async def _enter(self, entry: Entry) -> None:
-        await Acquisition(entry, self._keys, self._terms).run()
-        self._blocks[entry] = entry.owner if self._terms.is_reentrant else self._engines.owner()
+    def _for_calls_of(self, function: Callable[..., Any]) -> Callable[[Any, Any], Self]:
+        """Returns what makes the lock for one call of a decorated function, from the call's arguments."""
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{function!r} is a generator, which would run after the release: take the lock inside it")
+        if not (namer := self._namer):
+            return lambda args, kwargs: self
+        signature, wanted = inspect.signature(function), inspect.signature(namer).parameters
+        if unknown := [name for name in wanted if name not in signature.parameters]:
+            raise TypeError(f"The lock's name needs the argument {unknown[0]!r}, which {function!r} does not have")
 
-    def _innermost(self) -> Entry:
+        def lock_for(args: Any, kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            lock = copy.copy(self)
+            lock._keys, lock._blocks = self._keys_of(namer(**{name: bound.arguments[name] for name in wanted})), {}
+            return lock
+
+        return lock_for
+
+    def _new_block(self) -> Block:
+        if not self._keys:
+            raise TypeError("A lock whose name is a function can only decorate: `with` has no arguments to give it")
+        statement = _latest.__dict__.pop("statement", None)
+        bound_exit = statement and statement.bound_exit and statement.bound_exit()
+        owner = self._sessions.runtime.owner() if self._terms.is_reentrant else object()
+        return Block(self._sessions.current(), owner, statement if bound_exit and bound_exit.args[0] is self else None)
+
+    async def _enter(self, block: Block) -> None:
+        await Acquisition(block, self._keys, self._terms).run()
+        self._blocks[block] = block.owner if self._terms.is_reentrant else self._sessions.runtime.owner()
+
+    def _innermost(self, statement: Statement | None) -> Block:
         blocks = self._blocks.copy()
+        for block in list(blocks):
+            if not (statement and block.statement is statement) and not block.is_running():
+                del blocks[block]
+                self._blocks.pop(block, None)
         # A framework may leave a block in another thread or task than the one that entered it.
         if len(blocks) == 1:
             return next(iter(blocks))
-        caller = self._engines.owner()
-        for entry, enterer in reversed(blocks.items()):
+        caller = self._sessions.runtime.owner()
+        for block, enterer in reversed(blocks.items()):
             if enterer == caller:
-                return entry
+                return block
         raise RuntimeError(f"{self!r} was not entered here: a block that changes threads or tasks needs its own Lock")
 
-    async def _exit(self, entry: Entry, error: BaseException | None) -> None:
+    async def _exit(self, block: Block, error: BaseException | None, statement: Statement | None) -> None:
         try:
-            await entry.release()
+            await block.release()
         except redis.RedisError as failure:
             if error is None or isinstance(error, GeneratorExit):
                 raise
             if str(failure) != str(error):
                 error.add_note(f"Releasing the lock failed too: {failure}")
         finally:
-            self._blocks.pop(entry, None)
+            block.is_open = False
+            self._blocks.pop(block, None)
+            if statement:
+                statement.bound_exit = None
 
-    def _forget(self, entry: Entry) -> None:
-        entry.abandon()
-        self._blocks.pop(entry, None)
 
+def tracks_statement(exit_method: F) -> F:
+    """Lets a block see that its `with` statement has ended, even if `__exit__` never ran.
 
-def check_not_generator(function: object) -> None:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{function!r} is a generator, which would run after the release: take the lock inside it")
+    A signal handler can raise as any function begins, where no `try` can catch it. But the statement binds `__exit__`
+    just before it calls `__enter__`, and drops it when it ends. So each binding is a new object, which is watched.
+    """
+
+    class Descriptor:
+        def __get__(self, lock: object, kind: type | None = None) -> Callable[..., Any]:
+            if lock is None:
+                return exit_method
+            _latest.statement = statement = Statement()
+            bound_exit = partial(exit_method, lock, _statement=statement)
+            statement.bound_exit = ref(bound_exit)
+            return bound_exit
+
+    return cast(F, Descriptor())

@@ -1,22 +1,21 @@
-"""The runtime of the blocking face. None of its coroutines ever suspends."""
+"""The runtime of the blocking face, on threads or greenlets. None of its coroutines ever suspends."""
 
 import asyncio
+import importlib
+import socket
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Hashable, Sequence
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from time import monotonic
+from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import redis
 
-from .runtime import Address, Command, Work, log, pack
-from .source import Source
+from .runtime import Address, Command, Work, now
 
 T = TypeVar("T")
 
-_IDLE_SECONDS = 2.5
 _local = threading.local()
 
 
@@ -30,140 +29,120 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class Threads:
-    """Its threads are daemons, which those of a ThreadPoolExecutor are not, and there is always one more."""
+    is_asyncio = False
 
-    def __init__(self, source: Source, timeout: float) -> None:
-        self._source = source
-        # Just short of a call's deadline, so that a reply can usually be awaited by the socket's own time limit.
-        self._socket_timeout = timeout * 0.9
-        self._mutex = threading.RLock()
-        self._idle: list[SimpleQueue[Callable[[], object] | None]] = []
+    def __init__(self, hub: Any) -> None:
         self._threads: WeakSet[threading.Thread] = WeakSet()
-        self._wires: WeakSet[_Wire] = WeakSet()
-        self._is_stopped = False
+        self._new_lock: Callable[[], Any] = threading.Lock
+        self._start: Callable[[Callable[[], None]], object] = self._start_thread
+        # A patched socket works only on its own hub, so these are greenlets even if threads have not been patched.
+        if hub is not None:
+            library = type(hub).__module__.partition(".")[0]
+            self._start = sys.modules[library].spawn
+            self._new_lock = importlib.import_module("gevent.lock" if library == "gevent" else library).Semaphore
+
+    @staticmethod
+    def host() -> Any:
+        """The hub of gevent or eventlet, if it has patched the sockets by now."""
+        patcher = socket.socket.__module__
+        if patcher.startswith("gevent."):
+            return sys.modules["gevent"].get_hub()
+        return sys.modules["eventlet.hubs"].get_hub() if patcher.startswith("eventlet.") else None
+
+    @staticmethod
+    def has_ended(hub: Any) -> bool:
+        return bool(getattr(getattr(hub, "greenlet", hub), "dead", False))
 
     @staticmethod
     def owner() -> Hashable:
-        # Tasks that share a thread must not enter each other's holds, even if they use the wrong face.
+        """Greenlets and tasks that share a thread must not enter each other's holds. It keeps none of them alive."""
         try:
             task = asyncio.current_task()
         except RuntimeError:
             task = None
-        # An ident can be reused after its thread has ended, but it alone tells greenlets apart if gevent came late.
-        return task or (_local.__dict__.setdefault("thread", object()), threading.get_ident())
+        getcurrent = getattr(sys.modules.get("greenlet"), "getcurrent", None)
+        # A thread's main greenlet is the thread, since greenlet may be imported in the middle of a block.
+        if getcurrent and (greenlet := getcurrent()).parent is not None:
+            return ref(greenlet), task and ref(task)
+        # Not its ident, which a later thread can have.
+        return _local.__dict__.setdefault("thread", object()), task and ref(task)
 
-    def is_current(self) -> bool:
-        return True
-
-    def bell(self) -> "_Bell":
-        return _Bell()
+    def event(self) -> "_Event":
+        return _Event(self._new_lock())
 
     def spawn(self, work: Work) -> None:
-        self.call_back(lambda: run(work()))
+        self._start(partial(self._serve, work))
 
-    def call_back(self, callback: Callable[[], object]) -> None:
-        with self._mutex:
-            if self._idle:
-                self._idle.pop().put(callback)
-                return
-            inbox: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-            inbox.put(callback)
-            thread = threading.Thread(target=self._serve, args=(inbox,), name="redis-lock", daemon=True)
-            self._threads.add(thread)
-            thread.start()
-
-    async def connect(self, address: Address | None) -> "_Wire":
-        connection = self._source.new_connection(address, self._socket_timeout)
-        connection.connect()
-        wire = _Wire(connection)
-        with self._mutex:
-            self._wires.add(wire)
-        return wire
+    async def connection(
+        self, raw: Any, address: Address | None, timeout: float, refusal: type[Exception]
+    ) -> "_Connection":
+        return _Connection(raw, address, refusal)
 
     async def stop(self, until: float) -> None:
-        with self._mutex:
-            self._is_stopped = True
-            while self._idle:
-                self._idle.pop().put(None)
-            wires, threads = list(self._wires), list(self._threads)
-        for wire in wires:
-            await wire.close()
-        for thread in threads:
+        for thread in list(self._threads):
             if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(max(0, until - monotonic()))
+                thread.join(max(0, until - now()))
 
-    def _serve(self, inbox: "SimpleQueue[Callable[[], object] | None]") -> None:
-        while callback := self._next(inbox):
+    def _start_thread(self, target: Callable[[], None]) -> None:
+        thread = threading.Thread(target=target, name="redis-lock", daemon=True)
+        self._threads.add(thread)
+        thread.start()
+
+    def _serve(self, work: Work) -> None:
+        try:
+            run(work())
+        except BaseException:
+            # A signal handler raises in whichever greenlet is running.
+            if not sys.is_finalizing():
+                self.spawn(work)
+            raise
+
+
+class _Event:
+    """A bare lock, at a tenth of the cost of threading.Event."""
+
+    __slots__ = ("_lock",)
+
+    def __init__(self, lock: Any) -> None:
+        self._lock = lock
+        lock.acquire()
+
+    def set(self) -> None:
+        if self._lock.locked():
             try:
-                callback()
-            except Exception:
-                log.exception("Error in the background")
-            del callback
-            with self._mutex:
-                if self._is_stopped:
-                    return
-                self._idle.append(inbox)
-
-    def _next(self, inbox: "SimpleQueue[Callable[[], object] | None]") -> Callable[[], object] | None:
-        with suppress(Empty):
-            return inbox.get(timeout=_IDLE_SECONDS)
-        with self._mutex:
-            if inbox in self._idle:
-                self._idle.remove(inbox)
-            return None if inbox.empty() else inbox.get()
-
-
-class _Bell:
-    __slots__ = ("_silent",)
-
-    def __init__(self) -> None:
-        self._silent = threading.Lock()
-        self._silent.acquire()
-
-    def ring(self) -> None:
-        if self._silent.locked():
-            try:
-                self._silent.release()
+                self._lock.release()
             except RuntimeError:
-                pass  # Another thread has just rung it.
+                pass  # Another thread has just set it.
 
-    async def wait(self, until: float) -> None:
-        self._silent.acquire(timeout=min(max(0, until - monotonic()), threading.TIMEOUT_MAX))
+    def is_set(self) -> bool:
+        return not self._lock.locked()
+
+    async def wait(self, until: float) -> bool:
+        return bool(self._lock.acquire(timeout=min(max(0, until - now()), 3600)))
 
 
-class _Wire:
-    def __init__(self, connection: Any) -> None:
-        self.address: Hashable = getattr(connection, "host", None), getattr(connection, "port", None)
-        self._connection = connection
+class _Connection:
+    def __init__(self, raw: Any, address: Address | None, refusal: type[Exception]) -> None:
+        self.address = address
+        self._raw = raw
+        self._refusal = refusal
         self._is_closed = False
 
-    async def send(self, commands: Sequence[Command]) -> None:
-        self._check_open()
-        self._connection.send_packed_command([pack(commands)])
-
-    async def receive(self, replies: list[Any], count: int, until: float, *, pushed: bool = False) -> bool:
-        while len(replies) < count:
-            self._check_open()
-            # Changing the limit takes two system calls, at each of which another thread can take the interpreter.
-            time_left = until - monotonic()
-            if time_left < self._connection.socket_timeout and not self._connection.can_read(max(0, time_left)):
-                return False
+    async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
+        if self._is_closed:
+            raise redis.ConnectionError("The connection is closed")
+        self._raw.send_packed_command(self._raw.pack_commands(commands))
+        for _ in commands:
             try:
-                replies.append(self._connection.read_response(disconnect_on_error=False, push_request=pushed))
-            except redis.ResponseError as error:
+                replies.append(self._raw.read_response())
+            except self._refusal as error:
                 replies.append(error.with_traceback(None))
-            except redis.TimeoutError:
-                # With half a reply in the buffer, the next read would wait out the whole limit again.
-                if until - monotonic() < self._connection.socket_timeout and self._connection.can_read(0):
-                    raise
-        return True
+
+    async def check(self) -> None:
+        if self._is_closed or self._raw.can_read(0):
+            raise redis.ConnectionError("The connection is closed")
 
     async def close(self) -> None:
         """It also wakes a thread that is reading."""
         self._is_closed = True
-        self._connection.disconnect()
-
-    def _check_open(self) -> None:
-        # redis-py would connect again.
-        if self._is_closed:
-            raise redis.ConnectionError("The connection is closed")
+        self._raw.disconnect()

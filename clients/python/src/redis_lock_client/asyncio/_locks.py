@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
-import redis.asyncio
 from redis.typing import EncodableT
 
-from .._core.engines import Engines
-from .._core.face import BaseHold, BaseLock, check_not_generator
-from .._core.terms import Name, Options, Seconds, Settings
+from .._core.adapter import Client
+from .._core.block import Statement
+from .._core.face import BaseHold, BaseLock, tracks_statement
+from .._core.options import Name, Options, Seconds, Settings
+from .._core.session import Sessions
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,11 +29,11 @@ class Hold(BaseHold):
 
         It raises `LockLost` if not. After a `redis.ConnectionError` the command may have run, but never twice.
         """
-        return await self._entry.call(self._only(), (command, key, *args))
+        return await self._block.call(self._only(), (command, key, *args))
 
     async def downgrade(self) -> None:
         """Turns a writer into a reader, with no other writer in between."""
-        await self._entry.downgrade(self._only())
+        await self._block.downgrade(self._only())
 
 
 class Lock(BaseLock):
@@ -44,34 +45,47 @@ class Lock(BaseLock):
     __slots__ = ()
 
     async def __aenter__(self) -> Hold:
-        entry = self._new_entry()
-        await self._enter(entry)
-        entry.watch(self._terms.on_lost or _Interruption())
-        return Hold(entry)
+        block = self._new_block()
+        await self._enter(block)
+        block.watch(self._terms.on_lost or _Interruption())
+        return Hold(block)
 
+    @tracks_statement
     async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        *,
+        _statement: Statement | None = None,
     ) -> None:
-        entry = self._innermost()
-        if kind is GeneratorExit and not entry.engine.runtime.is_current():
+        block = self._innermost(_statement)
+        if kind is GeneratorExit and not _is_running(block.session.host):
             # The task is being collected, after the end of its loop.
-            self._forget(entry)
+            block.is_open = False
             return
-        is_only_loss = isinstance(entry.on_lost, _Interruption) and entry.on_lost.withdraw()
-        await self._exit(entry, None if is_only_loss and kind is asyncio.CancelledError else error)
+        is_only_loss = isinstance(block.on_lost, _Interruption) and block.on_lost.withdraw()
+        await self._exit(block, None if is_only_loss and kind is asyncio.CancelledError else error, _statement)
 
     def __call__(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-        check_not_generator(function)
+        lock_for = self._for_calls_of(function)
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"{function!r} is not an `async def`: use redis_lock_client for a blocking function")
 
         @functools.wraps(function)
         async def locked(*args: P.args, **kwargs: P.kwargs) -> T:
-            async with self:
+            async with lock_for(args, kwargs):
                 result: T = await function(*args, **kwargs)
                 return result
 
         return locked
+
+
+def _is_running(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
 
 
 class _Interruption:
@@ -100,38 +114,45 @@ class Locks:
     It opens connections of its own with the client's settings, so waiters never use up the client's pool.
 
     Args:
-        client: A `Redis`, a `RedisCluster`, or a Sentinel's `master_for()`.
+        client: A `Redis`, a `RedisCluster`, or a Sentinel's `master_for()`, of redis-py or valkey-py.
         lease: How long a lock outlives a holder that has died. It is renewed every third of this.
         timeout: How long the server may take over one command.
-        replicas: How many replicas must have a grant or a renewal before it counts.
+        replicas: The fewest replicas that must have a grant or a renewal. 0 leaves it to the server.
         label: Begins each token, so that LOCK.INFO shows whose it is.
-        max_connections: The most per node, of which two are left to the client.
+        prefix: Begins the key of each lock.
     """
 
     def __init__(
         self,
-        client: redis.asyncio.Redis | redis.asyncio.RedisCluster,
+        client: Client,
         *,
         lease: Seconds = 30,
         timeout: Seconds = 2,
         replicas: int = 0,
         label: str | None = None,
-        max_connections: int = 20,
+        prefix: Name = "",
     ) -> None:
-        settings = Settings.of(lease, timeout, replicas, label, max_connections)
-        self._engines = Engines(client, settings, is_asyncio=True)
+        settings = Settings.of(lease, timeout, replicas, label, prefix)
+        self._sessions = Sessions(client, settings, is_asyncio=True)
 
-    def lock(self, name: Name, **options: Unpack[Options]) -> Lock:
-        """The lock with this key, to be taken by `async with`. The task that holds it may enter it again."""
-        return Lock(self._engines, [name], options)
+    def lock(self, name: Name | Callable[..., Name], **options: Unpack[Options]) -> Lock:
+        """The lock with this key, to be taken by `async with`. The task that holds it may enter it again.
 
-    def lock_all(self, names: Iterable[Name], **options: Unpack[Options]) -> Lock:
+        For a decorator, `name` can be a function. It gets those arguments of each call that it has parameters for.
+        """
+        return Lock(self._sessions, name, options, is_single=True)
+
+    def lock_all(self, names: Iterable[Name] | Callable[..., Iterable[Name]], **options: Unpack[Options]) -> Lock:
         """All of these locks or none, within one `wait`. Their order does not matter."""
-        return Lock(self._engines, names, options)
+        return Lock(self._sessions, names, options, is_single=False)
+
+    async def is_locked(self, name: Name) -> bool:
+        """Whether anyone holds the lock. That can change at once, so it is no substitute for taking it."""
+        return await self._sessions.is_locked(self._sessions.key(name))
 
     async def aclose(self) -> None:
-        """Ends all waits, tasks and connections, but leaves the client open. Locks that are still held are lost."""
-        await self._engines.close()
+        """Ends all waits, and refuses new ones. Its tasks and connections end with the last hold."""
+        await self._sessions.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,10 +1,10 @@
-"""The stand-in for `redis.asyncio.lock.Lock`."""
+"""A replacement for `redis.asyncio.lock.Lock`."""
 
 from typing import Literal
 
 import redis.asyncio.lock
 
-from .._core.stand_in import StandIn
+from .._core.redis_py import RedisPyCore
 
 
 class RedisPyLock(redis.asyncio.lock.Lock):
@@ -15,7 +15,7 @@ class RedisPyLock(redis.asyncio.lock.Lock):
 
     def register_scripts(self) -> None:
         # The constructor's hook, so that its arguments are those of whichever redis-py is installed.
-        self._stand_in = StandIn(self, is_asyncio=True)
+        self._core = RedisPyCore(self, is_asyncio=True)
 
     async def acquire(
         self,
@@ -25,26 +25,26 @@ class RedisPyLock(redis.asyncio.lock.Lock):
         *,
         sleep: float | None = None,
     ) -> bool:
-        return await self._stand_in.acquire(blocking, blocking_timeout, token)
+        return await self._core.acquire(blocking, blocking_timeout, token)
 
     async def locked(self) -> bool:
-        return await self._stand_in.locked()
+        return await self._core.locked()
 
     async def owned(self) -> bool:
-        return await self._stand_in.owned()
+        return await self._core.owned()
 
     async def release(self) -> None:
-        with self._stand_in.giving_up_token() as token:
+        with self._core.giving_up_token() as token:
             await self.do_release(token)
 
     async def do_acquire(self, token: str | bytes) -> bool:
         return await self.acquire(blocking=False, token=token)
 
     async def do_release(self, expected_token: str | bytes) -> None:
-        await self._stand_in.release(expected_token)
+        await self._core.release(expected_token)
 
     async def do_extend(self, additional_time: float, replace_ttl: bool) -> Literal[True]:
-        return await self._stand_in.extend(additional_time, replace_ttl)
+        return await self._core.extend(additional_time, replace_ttl)
 
     async def do_reacquire(self) -> Literal[True]:
-        return await self._stand_in.reacquire()
+        return await self._core.reacquire()

@@ -44,23 +44,25 @@ class Settings:
     timeout: float
     replicas: int
     label: bytes
-    max_connections: int
+    prefix: Name
 
     @classmethod
-    def of(cls, lease: Seconds, timeout: Seconds, replicas: int, label: str | None, max_connections: int) -> "Settings":
+    def of(cls, lease: Seconds, timeout: Seconds, replicas: int, label: str | None, prefix: Name) -> "Settings":
         if label is not None and not (isinstance(label, str) and len(label.encode()) <= 64):
             raise ValueError(f"label must be a string of at most 64 bytes, not {label!r}")
+        if not isinstance(prefix, str | bytes):
+            raise TypeError(f"prefix must be a str or bytes, not {prefix!r}")
         return cls(
             duration("lease", lease),
             duration("timeout", timeout),
             _count("replicas", replicas, least=0),
             f"{label}:".encode() if label else b"",
-            _count("max_connections", max_connections, least=6),
+            prefix,
         )
 
 
 class Terms:
-    __slots__ = ("is_reentrant", "is_renewed", "lease", "max_hold", "min_hold", "mode", "on_lost", "wait")
+    """The options of one lock, with the defaults filled in."""
 
     def __init__(self, settings: Settings, options: Options) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
@@ -77,6 +79,7 @@ class Terms:
         self.is_renewed = options.get("renew", True)
         self.is_reentrant = options.get("reentrant", True)
         self.mode = _mode(options.get("shared", False), options.get("limit"), options.get("permits"))
+        self.replicas: Command = (b"REPLICAS", settings.replicas) if settings.replicas else ()
         self.on_lost = options.get("on_lost")
         if self.on_lost is not None and (not callable(self.on_lost) or inspect.iscoroutinefunction(self.on_lost)):
             raise TypeError(f"on_lost must be a plain function, not {self.on_lost!r}")

@@ -1,0 +1,159 @@
+"""Background work and timers, on any runtime."""
+
+import heapq
+import itertools
+import math
+import threading
+from collections.abc import Awaitable, Callable
+from functools import partial
+from weakref import WeakSet
+
+from .runtime import Event, Runtime, log, now
+
+Action = Callable[[], None]
+
+_IDLE_SECONDS = 2.0
+_RETRY_SECONDS = 0.01
+
+
+class Scheduler:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.mutex = threading.RLock()
+        self.is_stopped = False
+        self.workers: WeakSet[Worker] = WeakSet()
+        # Those that have work, but for which no thread could start.
+        self.stalled: set[Worker] = set()
+        self.timer = Worker(self, self._run_due)
+        self._due: dict[Action, float] = {}
+        self._heap: list[tuple[float, int, Action]] = []  # It keeps cancelled entries until it is rebuilt.
+        self._order = itertools.count()
+        self._wakes_at = math.inf
+
+    def call_at(self, at: float, action: Action) -> None:
+        """Runs an action that does not block. It replaces the action's earlier time."""
+        with self.mutex:
+            if len(self._heap) > 2 * len(self._due) + 100:
+                self._heap = sorted(entry for entry in self._heap if self._due.get(entry[2]) == entry[0])
+            heapq.heappush(self._heap, (at, next(self._order), action))
+            self._due[action] = at
+            if at < self._wakes_at:
+                self.timer.wake()
+
+    def cancel(self, action: Action) -> None:
+        with self.mutex:
+            self._due.pop(action, None)
+
+    async def wait(self, event: Event, until: float) -> bool:
+        """Meanwhile it does the work of stalled workers, as at a thread limit or while Python 3.12 exits."""
+        if self.stalled:
+            for worker in list(self.stalled):
+                await worker.retry()
+            until = min(until, now() + _RETRY_SECONDS)
+        return await event.wait(until)
+
+    async def pause(self) -> None:
+        await self.wait(self.runtime.event(), now() + _RETRY_SECONDS)
+
+    async def stop(self, until: float) -> None:
+        self.is_stopped = True
+        for worker in list(self.workers):
+            worker.wake()
+        await self.runtime.stop(until)
+
+    async def _run_due(self) -> float | None:
+        while True:
+            with self.mutex:
+                if not self._due:
+                    self._heap.clear()
+                    self._wakes_at = math.inf
+                    return None
+                at, _, action = self._heap[0]
+                is_current = self._due.get(action) == at
+                if is_current and at > now():
+                    self._wakes_at = at
+                    return at
+                heapq.heappop(self._heap)
+                if not is_current:
+                    continue
+                del self._due[action]
+            action()
+
+
+class Worker:
+    """Runs a step whenever it is woken, in a thread or task that ends when idle.
+
+    The step returns when to run it again, or None to wait until it is woken.
+    """
+
+    def __init__(self, scheduler: Scheduler, step: Callable[[], Awaitable[float | None]], *, is_ours: bool = True):
+        """A step that is not ours runs the user's code, and so is never run in another's thread."""
+        self._scheduler = scheduler
+        self._step = step
+        self._is_ours = is_ours
+        self._event = scheduler.runtime.event()
+        self._runner: object = None  # Stands for whoever runs the steps.
+        scheduler.workers.add(self)
+
+    def wake(self) -> None:
+        self._event.set()
+        if self._runner is None:
+            self._start()
+
+    def is_stalled(self) -> bool:
+        return self in self._scheduler.stalled
+
+    async def retry(self) -> None:
+        """Starts a stalled worker, or else runs one step here."""
+        self._start()
+        runner = object()
+        try:
+            with self._scheduler.mutex:
+                if self._runner or not self._is_ours or not self.is_stalled():
+                    return
+                self._runner = runner
+            await self._event.wait(0)
+            again_at = await self._step()
+            with self._scheduler.mutex:
+                self._runner = None
+                if again_at is None and not self._event.is_set():
+                    self._scheduler.stalled.discard(self)
+        finally:
+            if self._runner is runner:
+                self._runner = None
+
+    def _start(self) -> None:
+        scheduler, runner = self._scheduler, object()
+        with scheduler.mutex:
+            if self._runner or scheduler.is_stopped:
+                return
+            # In this order, a signal leaves it stalled, and a thread that did start ends at once.
+            scheduler.stalled.add(self)
+            try:
+                scheduler.runtime.spawn(partial(self._run, runner))
+            except RuntimeError:
+                return
+            self._runner = runner
+            scheduler.stalled.discard(self)
+
+    async def _run(self, runner: object) -> None:
+        scheduler = self._scheduler
+        with scheduler.mutex:
+            if self._runner is not runner:
+                return
+            scheduler.stalled.discard(self)
+        await self._event.wait(0)
+        while not scheduler.is_stopped:
+            try:
+                again_at = await self._step()
+            except Exception:
+                log.exception("Error in the background")
+                again_at = now() + _RETRY_SECONDS
+            if scheduler.is_stopped:
+                return
+            was_woken = await scheduler.wait(self._event, now() + _IDLE_SECONDS if again_at is None else again_at)
+            if not was_woken and again_at is None and not scheduler.stalled:
+                self._runner = None
+                if self._event.is_set():
+                    self._start()
+                return
