@@ -146,7 +146,7 @@ bench-java: build server
 
 lint-python:
 	@scripts/need shellcheck python
-	shellcheck .ci/test-python-package
+	shellcheck .ci/test-python-package clients/python/test
 	target/python/bin/ruff check --no-cache clients/python
 	target/python/bin/ruff format --no-cache --check clients/python
 	target/python/bin/mypy --strict --cache-dir target/mypy clients/python/src

@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from types import ModuleType
 
@@ -25,8 +26,8 @@ class Plan:
     delays: tuple[float, ...]
 
 
-FULL = Plan(rounds=3, seconds=2, pairs=3000, delays=(SHIPPED_DELAY, 1, 0.3, 0.03))
-QUICK = Plan(rounds=1, seconds=0.2, pairs=100, delays=(SHIPPED_DELAY,))
+FULL = Plan(rounds=3, seconds=2, pairs=4000, delays=(SHIPPED_DELAY, 1, 0.3, 0.03))
+QUICK = Plan(rounds=1, seconds=0.2, pairs=200, delays=(SHIPPED_DELAY,))
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Figure:
     def __str__(self) -> str:
         middle = median(self.values)
         is_met = middle >= self.target if self.sign == "≥" else middle <= self.target
-        return f"{middle:.3g} ({min(self.values):.3g}–{max(self.values):.3g})" + ("" if is_met else ", **missed**")
+        spread = f"{min(self.values):.3g}–{max(self.values):.3g}"
+        return f"{middle:.3g} ({spread}) | {self.sign} {self.target:g}" + ("" if is_met else ", **missed**")
 
 
 def contend(server: servers.Server, face: ModuleType, name: str | float, seconds: float) -> Run:
@@ -81,8 +83,13 @@ def contended(server: servers.Server, face: ModuleType, plan: Plan) -> list[Figu
         return [getattr(runs["library"], field) / (getattr(runs[other], field) or 1e-9) for runs in rounds]
 
     return [
-        Figure("Grants/s: library / raw BLOCK", ratios("rate", "raw"), "≥", 0.8),
-        Figure("The library's connections", [runs["library"].connections for runs in rounds], "≤", 20),
+        Figure("Grants/s: library / raw BLOCK", ratios("rate", "raw"), "≥", face.TARGETS["raw"]),
+        Figure(
+            "The library's connections",
+            [runs["library"].connections for runs in rounds],
+            "≤",
+            face.TARGETS["connections"],
+        ),
         Figure("Grants/s: library / redis-py's Lock as it ships", ratios("rate", SHIPPED_DELAY), "≥", 0.9),
         Figure("the same, at its best retry delay", ratios("rate", best), "≥", 0.9),
         Figure("Longest wait: library / redis-py's Lock as it ships", ratios("longest_wait", SHIPPED_DELAY), "≤", 0.2),
@@ -91,32 +98,35 @@ def contended(server: servers.Server, face: ModuleType, plan: Plan) -> list[Figu
 
 
 def uncontended(server: servers.Server, face: ModuleType, plan: Plan) -> list[Figure]:
-    commands, ratios = [], []
-    for _ in range(plan.rounds):
-        server.admin.config_resetstat()
-        rate = face.pairs_per_second(server.port, "library", plan.pairs)
-        calls = sum(stats["calls"] for name, stats in server.admin.info("commandstats").items() if "_lock." in name)
-        # One more pair has warmed it up.
-        commands.append(calls / (plan.pairs + 1))
-        ratios.append(rate / face.pairs_per_second(server.port, SHIPPED_DELAY, plan.pairs))
+    def ratios(callers: int) -> list[float]:
+        rate = partial(face.pairs_per_second, server.port, pairs=plan.pairs, callers=callers)
+        return [rate("library") / rate(SHIPPED_DELAY) for _ in range(plan.rounds)]
+
+    server.admin.config_resetstat()
+    face.pairs_per_second(server.port, "library", plan.pairs, 1)
+    calls = sum(stats["calls"] for name, stats in server.admin.info("commandstats").items() if "_lock." in name)
     return [
-        Figure("Uncontended: commands per lock + release", commands, "≤", 2),
-        Figure("Uncontended pairs/s: library / redis-py's Lock", ratios, "≥", 0.8),
+        # One more pair has warmed it up.
+        Figure("Commands for a free lock and its release", [calls / (plan.pairs + 1)], "≤", 2),
+        Figure("A free lock from one caller: library / redis-py's Lock", ratios(1), "≥", face.TARGETS["one"]),
+        Figure(f"Free locks from {WORKERS} callers, the same", ratios(WORKERS), "≥", face.TARGETS["many"]),
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only show that it runs")
-    plan = QUICK if parser.parse_args().quick else FULL
+    parser.add_argument("--face", choices=FACES, help="only this one")
+    arguments = parser.parse_args()
+    plan, faces = QUICK if arguments.quick else FULL, [arguments.face] if arguments.face else list(FACES)
     with servers.server() as server:
         version = server.admin.info("server")["redis_version"]
-        columns = [contended(server, face, plan) + uncontended(server, face, plan) for face in FACES.values()]
+        columns = [contended(server, FACES[it], plan) + uncontended(server, FACES[it], plan) for it in faces]
     print(f"Python {sys.version.split()[0]}, redis-py {redis.__version__}, Redis {version}.")
     print(f"{WORKERS} workers on {len(KEYS)} locks, with {WORK_SECONDS * 1000:g} ms of work in each hold.\n")
-    print(f"| | Target | {' | '.join(FACES)} |\n|---|---:|---:|---:|")
+    print(f"| | {' | Target | '.join(faces)} | Target |\n|---|{'---:|---|' * len(faces)}")
     for row in zip(*columns, strict=True):
-        print(f"| {row[0].name} | {row[0].sign} {row[0].target:g} | {' | '.join(map(str, row))} |")
+        print(f"| {row[0].name} | {' | '.join(map(str, row))} |")
 
 
 if __name__ == "__main__":

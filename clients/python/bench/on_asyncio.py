@@ -13,6 +13,8 @@ from tally import KEYS, WORK_SECONDS, WORKERS, Tally
 
 from redis_lock_client.asyncio import Locks
 
+TARGETS = {"raw": 1.1, "connections": 2, "one": 1.1, "many": 2}
+
 
 @asynccontextmanager
 async def _contender(
@@ -49,17 +51,20 @@ def contend(port: int, name: str | float, observe: Callable[[Tally], None]) -> N
     asyncio.run(main())
 
 
-def pairs_per_second(port: int, name: str | float, pairs: int) -> float:
+def pairs_per_second(port: int, name: str | float, pairs: int, callers: int) -> float:
     async def main() -> float:
+        async def take(caller: int, count: int) -> None:
+            for _ in range(count):
+                async with lock(f"free:{caller}"):
+                    pass
+
         async def seconds_for(count: int) -> float:
             started = time.monotonic()
-            for _ in range(count):
-                async with lock(KEYS[0]):
-                    pass
+            await asyncio.gather(*(take(caller, count) for caller in range(callers)))
             return time.monotonic() - started
 
         async with _contender(port, name) as lock:
             await seconds_for(1)
-            return pairs / await seconds_for(pairs)
+            return pairs / await seconds_for(pairs // callers)
 
     return asyncio.run(main())

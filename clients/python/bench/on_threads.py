@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from threading import Barrier
 from uuid import uuid4
 
 import redis
@@ -12,6 +13,8 @@ from servers import HOST
 from tally import KEYS, WORK_SECONDS, WORKERS, Tally
 
 from redis_lock_client import Locks
+
+TARGETS = {"raw": 0.95, "connections": 8, "one": 1.4, "many": 1}
 
 
 @contextmanager
@@ -46,14 +49,21 @@ def contend(port: int, name: str | float, observe: Callable[[Tally], None]) -> N
         list(workers)
 
 
-def pairs_per_second(port: int, name: str | float, pairs: int) -> float:
-    def seconds_for(count: int) -> float:
-        started = time.monotonic()
+def pairs_per_second(port: int, name: str | float, pairs: int, callers: int) -> float:
+    def take(caller: int, count: int) -> None:
+        start.wait()
         for _ in range(count):
-            with lock(KEYS[0]):
+            with lock(f"free:{caller}"):
                 pass
+
+    def seconds_for(count: int) -> float:
+        turns = pool.map(take, range(callers), [count] * callers)
+        start.wait()
+        started = time.monotonic()
+        list(turns)
         return time.monotonic() - started
 
-    with _contender(port, name) as lock:
+    start = Barrier(callers + 1)
+    with _contender(port, name) as lock, ThreadPoolExecutor(callers) as pool:
         seconds_for(1)
-        return pairs / seconds_for(pairs)
+        return pairs / seconds_for(pairs // callers)

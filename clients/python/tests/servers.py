@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
@@ -54,10 +55,17 @@ class Server:
 
 
 def eventually(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    # Some tests freeze time.monotonic.
+    deadline = time.clock_gettime(time.CLOCK_MONOTONIC) + PATIENCE
     while not condition():
-        assert time.monotonic() < deadline, "it never came true"
+        assert time.clock_gettime(time.CLOCK_MONOTONIC) < deadline, "it never came true"
         time.sleep(0.005)
+
+
+def wait_for_renewal(hold: Any) -> None:
+    seen = [hold.remaining()]
+    eventually(lambda: seen.append(hold.remaining()) or not 0 < seen[-1] <= seen[-2])
+    assert hold.is_valid()
 
 
 def free_port() -> int:

@@ -167,3 +167,19 @@ def test_the_end_of_a_loop_leaves_nothing_and_the_next_loop_works(server):
         assert time.monotonic() - started < PATIENCE
         eventually(lambda: server.is_free("k"))
         eventually(lambda: all(client["name"] != "looped" for client in server.admin.client_list()))
+
+
+@pytest.mark.parametrize(("is_connected", "count"), [(False, 3000), (True, 20_000)])
+async def test_a_burst_of_tries_is_not_taken_for_a_slow_server(async_locks, is_connected, count):
+    async def try_once(key):
+        async with async_locks.lock(key, wait=0):
+            return True
+
+    async def keep_the_loop_busy():
+        time.sleep(2.1)  # noqa: ASYNC251
+        return True
+
+    if is_connected:
+        await try_once("k")
+    # Starting so many tasks can itself take longer than the timeout.
+    assert all(await asyncio.gather(*(try_once(f"k{number}") for number in range(count)), keep_the_loop_busy()))

@@ -1,13 +1,14 @@
 """Both faces, on each kind of client that a user may have."""
 
 import asyncio
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 import redis.asyncio
 import servers
+import valkey
+import valkey.asyncio
 from servers import HOST, eventually
 
 import redis_lock_client
@@ -29,21 +30,9 @@ def sentinel(shared_server):
         yield sentinel
 
 
-@pytest.fixture(scope="module")
-def secure(tmp_path_factory):
-    """A server, its TLS port, its certificate and its Unix socket."""
-    directory, port = tmp_path_factory.mktemp("tls"), servers.free_port()
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout key -out cert -subj /CN=server"
-    command = ["openssl", *request.split(), "-addext", f"subjectAltName=IP:{HOST}"]
-    subprocess.run(command, cwd=directory, check=True, capture_output=True)
-    files = f"tls-cert-file {directory}/cert\ntls-key-file {directory}/key\nunixsocket {directory}/socket"
-    with servers.server(f"tls-port {port}\ntls-auth-clients no\n{files}") as server:
-        yield server, port, f"{directory}/cert", f"{directory}/socket"
-
-
 @pytest.fixture(params=["single", "bounded", "one", "url", "sentinel", "cluster", "tls", "unix"])
 def deployment(request, server):
-    """The primary of KEY, and a function that makes a client from `redis` or `redis.asyncio`."""
+    """The primary of KEY, and a function that makes a client from a package such as `redis.asyncio`."""
     address = {"host": HOST, "port": server.port}
     match request.param:
         case "single":
@@ -63,21 +52,26 @@ def deployment(request, server):
         case "cluster":
             first, second = request.getfixturevalue("cluster")
             second.admin.flushall()
-            return second, lambda face, **more: face.RedisCluster(host=HOST, port=first.port, **more)
-    server, port, certificate, path = request.getfixturevalue("secure")
+            return second, lambda face, **more: (getattr(face, "RedisCluster", None) or face.ValkeyCluster)(
+                host=HOST, port=first.port, **more
+            )
+    server, port, certificates, path = request.getfixturevalue("secure")
     server.admin.flushall()
     if request.param == "unix":
         return server, lambda face, **more: face.Redis(unix_socket_path=path, **more)
-    return server, lambda face, **more: face.Redis(host=HOST, port=port, ssl=True, ssl_ca_certs=certificate, **more)
+    return server, lambda face, **more: face.Redis(host=HOST, port=port, ssl=True, **certificates, **more)
 
 
-each_dialect = pytest.mark.parametrize(("protocol", "decode"), [(2, False), (2, True), (3, False), (3, True)])
+each_dialect = pytest.mark.parametrize(
+    ("package", "protocol", "decode"),
+    [(redis, 2, False), (redis, 2, True), (redis, 3, False), (redis, 3, True), (valkey, 2, True), (valkey, 3, False)],
+)
 
 
 @each_dialect
-def test_blocking(deployment, protocol, decode):
+def test_blocking(deployment, package, protocol, decode):
     server, connect = deployment
-    client = connect(redis, protocol=protocol, decode_responses=decode)
+    client = connect(package, protocol=protocol, decode_responses=decode)
 
     def count():
         with locks.lock(KEY) as hold:
@@ -98,9 +92,9 @@ def test_blocking(deployment, protocol, decode):
 
 
 @each_dialect
-async def test_asyncio(deployment, protocol, decode):
+async def test_asyncio(deployment, package, protocol, decode):
     server, connect = deployment
-    client = connect(redis.asyncio, protocol=protocol, decode_responses=decode)
+    client = connect(package.asyncio, protocol=protocol, decode_responses=decode)
 
     async def count():
         async with locks.lock(KEY) as hold:
@@ -123,12 +117,6 @@ def test_the_clients_database_and_encoding_are_used(server):
     client = redis.Redis(HOST, server.port, db=3, encoding="latin-1")
     with redis_lock_client.Locks(client) as locks, locks.lock("é"):
         assert client.exists(b"\xe9") and server.is_free(b"\xe9")
-
-
-def test_an_untrusted_certificate_ends_a_wait_without_limit(secure):
-    locks = redis_lock_client.Locks(redis.Redis(HOST, secure[1], ssl=True))
-    with locks, pytest.raises(redis.ConnectionError, match="certificate"), locks.lock("k"):
-        pass
 
 
 def test_a_plain_client_of_a_cluster_is_named(cluster):

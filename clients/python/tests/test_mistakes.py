@@ -35,7 +35,7 @@ async def async_generator():
         {"on_lost": coroutine},
         {"blocking_timeout": 1},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_a_bad_option(locks, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):

@@ -8,10 +8,13 @@ from contextlib import suppress
 from typing import Any, Protocol
 from weakref import WeakSet
 
+import redis
 from redis.crc import key_slot
 
 from .errors import Redirected, Unavailable, is_named, of_connection
 from .runtime import Address, Connection, Runtime
+
+Errors = tuple[type[Exception], ...]
 
 _KINDS = {"Redis", "RedisCluster", "Valkey", "ValkeyCluster", "Pipeline", "ClusterPipeline"}
 
@@ -57,7 +60,7 @@ class Adapter:
     has_topology = False
 
     def __init__(self, source: Any, package: Any, runtime: Runtime, timeout: float) -> None:
-        self.client_error: type[Exception] = package.exceptions.ResponseError.__base__
+        self.client_errors: Errors = redis.RedisError, package.ResponseError.__base__
         # Those that have failed lately are asked last for the topology.
         self.suspects: set[Address | None] = set()
         self._source = source
@@ -86,8 +89,11 @@ class Adapter:
 
     async def connect(self, address: Address | None, timeout: float) -> Connection:
         """Opens a connection like the client's own. The settings are read each time, since credentials can change."""
-        template = self._template()
-        raw = template.connection_class(**_bounded(template.connection_kwargs, timeout, address))
+        try:
+            template = self._template()
+            raw = template.connection_class(**_bounded(template.connection_kwargs, timeout, address))
+        except Exception as error:
+            raise redis.DataError(f"The client's settings make no connection: {error}") from error
         try:
             address = await self._open(raw) or address
             connection = await self._runtime.connection(raw, address, timeout, self._package.ResponseError)
@@ -222,7 +228,9 @@ class ClusterAdapter(Adapter):
 
     def _template(self) -> Any:
         node = self._nodes(self._source.nodes_manager)[0]
-        return node if self._runtime.is_asyncio else self._source.get_redis_connection(node).connection_pool
+        if self._runtime.is_asyncio:
+            return node
+        return getattr(self._source, f"get_{self._package.__name__}_connection")(node).connection_pool
 
     def _addresses(self) -> list[Address]:
         nodes = self._nodes(self._view) + self._nodes(self._source.nodes_manager)

@@ -44,7 +44,8 @@ class Call:
     _early_answer: tuple[Any, float, int] | None = None
     _failure: Exception | None = None
     _event: Event | None = None
-    _queued_at = _credit = 0.0
+    _is_in_backlog = False
+    _queued_at = _backlog_seconds = 0.0
 
     def __init__(
         self,
@@ -95,14 +96,22 @@ class Call:
             await self.start()
             if not self.is_done:
                 await self.wait(self.deadline)
+        except BaseException:
+            self.is_uncertain = True
+            raise
         finally:
             self.give_up()
         return self.reply
 
     async def wait(self, until: float) -> None:
-        """The time that the call spends behind this process's other calls, on a healthy server, is added."""
+        """Time in a backlog does not count. The node's own timeouts bound that."""
         self._event = event = self._event or self._scheduler.runtime.event()
-        while not self.is_done and now() < (limit := until + self._credit + self._time_in_queue()):
+        while not self.is_done:
+            with self._scheduler.mutex:
+                self._is_in_backlog = self._is_in_backlog or bool(self._node and self._node.has_backlog)
+                limit = math.inf if self._is_in_backlog else until + self._backlog_seconds
+            if now() >= limit:
+                return
             await self._scheduler.wait(event, limit)
 
     def give_up(self, reason: Exception | None = None) -> None:
@@ -125,32 +134,36 @@ class Call:
         return (*command, b"BLOCK", 0 if time_left == math.inf else millis(min(time_left, 1e6)))
 
     def on_reply(self, reply: Any, sent_at: float) -> None:
-        with self._scheduler.mutex:
-            self._credit += self._time_in_queue()
-            node, self._node = self._node, None
-            if self.is_done or not node:
-                return
-            is_later = self._may_wait and type(reply) is bytes and reply.startswith(b"LATER ")
-            self.is_uncertain |= isinstance(reply, Unanswered)
-            answer, self._early_answer = self._early_answer, None
-            if answer and (is_later or isinstance(reply, Unanswered)):
-                self._settle(node.address, *answer)
-            elif is_later:
-                self._mailbox, self._failure = node.mailbox, None
-                node.mailbox.add(self, reply[6:])
-            else:
-                self._settle(node.address, reply, sent_at)
+        """Under the mutex."""
+        node, self._node = self._node, None
+        if node and node.has_backlog:
+            self._backlog_seconds += sent_at - self._queued_at
+        if self._is_in_backlog and self._event:
+            self._is_in_backlog = False
+            self._event.set()
+        if self.is_done or not node:
+            return
+        is_later = self._may_wait and type(reply) is bytes and reply.startswith(b"LATER ")
+        self.is_uncertain |= isinstance(reply, Unanswered)
+        answer, self._early_answer = self._early_answer, None
+        if answer and (is_later or isinstance(reply, Unanswered)):
+            self._settle(node.address, *answer)
+        elif is_later:
+            self._mailbox, self._failure = node.mailbox, None
+            node.mailbox.add(self, reply[6:])
+        else:
+            self._settle(node.address, reply, sent_at)
 
     def on_answer(self, reply: Any, polled_at: float, lease_ms: int) -> None:
-        with self._scheduler.mutex:
-            # While a copy is on its way the call must not end, since that copy could arrive after the release.
-            if self._node:
-                self._early_answer = reply, polled_at, lease_ms
-            elif self._mailbox:
-                self._settle(self._mailbox.address, reply, polled_at, lease_ms)
-            elif not self.is_done:
-                # It is about to be sent again, which would wait for this answer for ever if it kept its id.
-                self._forget_id()
+        """Under the mutex."""
+        # While a copy is on its way the call must not end, since that copy could arrive after the release.
+        if self._node:
+            self._early_answer = reply, polled_at, lease_ms
+        elif self._mailbox:
+            self._settle(self._mailbox.address, reply, polled_at, lease_ms)
+        elif not self.is_done:
+            # It is about to be sent again, which would wait for this answer for ever if it kept its id.
+            self._forget_id()
 
     def on_mailbox_failure(self, mailbox: Mailbox, failure: Exception) -> None:
         self.is_uncertain = True
@@ -171,10 +184,6 @@ class Call:
             self._queued_at = now()
             self._node = router.node(self._redirection or router.adapter.locate(self.key))
             return self._node
-
-    def _time_in_queue(self) -> float:
-        node = self._node
-        return max(0.0, node.kept_up_until - self._queued_at) if node else 0.0
 
     def _settle(self, origin: Address | None, reply: Any, sent_at: float, lease_ms: int | None = None) -> None:
         if not isinstance(reply, Unavailable):
@@ -197,7 +206,7 @@ class Call:
             self._failure = reply
         self.failures += 1
         is_free = self.failures <= _FREE_TRIES
-        is_late = now() > self.deadline + self._credit and not (self._redirection and is_free)
+        is_late = now() > self.deadline + self._backlog_seconds and not (self._redirection and is_free)
         if is_late or (is_unanswered and not self.is_idempotent):
             self._finish(self._failure)
         elif is_free:

@@ -96,7 +96,7 @@ def of_connection(error: Exception, *, was_sent: bool = False) -> Exception:
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLError):
         cause = cause.__cause__ or cause.__context__
-    if is_named(error, "AuthenticationError", "AuthorizationError"):
+    if is_named(error, "AuthenticationError", "AuthorizationError", "DataError"):
         return _as_redis_py(error)
     if cause and _TLS_MISTAKE.search(str(cause)):
         return redis.ConnectionError(f"TLS failed, so check the client's certificate and settings: {cause}")

@@ -93,12 +93,11 @@ class Renewer:
 
     def _watch(self) -> None:
         """redis-py does not notice that an idle connection has closed. A node with nothing to send looks."""
-        with self.router.scheduler.mutex:
-            self._is_watching = bool(self.owners)
-            if self._is_watching:
-                self.router.scheduler.call_at(now() + _WATCH_SECONDS, self._watch)
-                for node in self.router.nodes.values():
-                    node.worker.wake()
+        self._is_watching = bool(self.owners)
+        if self._is_watching:
+            self.router.scheduler.call_at(now() + _WATCH_SECONDS, self._watch)
+            for node in self.router.nodes.values():
+                node.worker.wake()
 
 
 class Lease:
@@ -192,12 +191,11 @@ class Lease:
         self._schedule()
 
     def _on_time(self) -> None:
-        with self._scheduler.mutex:
-            if self.is_live():
-                # The reply may never come.
-                self._scheduler.call_at(self._until, self._on_time)
-                if self.is_renewed:
-                    self.renew()
+        if self.is_live():
+            # The reply may never come.
+            self._scheduler.call_at(self._until, self._on_time)
+            if self.is_renewed:
+                self.renew()
 
     def _on_renewed(self, call: Call) -> None:
         if call is self._renewal:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+import redis
+
 from . import errors
 from .adapter import Adapter
 from .errors import Unanswered, Unavailable
@@ -94,22 +96,24 @@ class Mailbox:
         finally:
             if connection and connection is not self._connection:
                 await connection.close()
-        self._deliver(box, answers, sent_at)
+        with self._scheduler.mutex:
+            self._deliver(box, answers, sent_at)
         return 0
 
     def _deliver(self, box: bytes, answers: Any, sent_at: float) -> None:
+        """Under the mutex."""
+        if not isinstance(answers, list | Exception):
+            answers = redis.InvalidResponse(f"The server's reply to a poll is not a list: {answers!r}")
         if isinstance(answers, Exception):
-            with self._scheduler.mutex:
-                if box == self._box:
-                    self._fail(Unanswered(str(answers)) if isinstance(answers, Unavailable) else answers)
+            if box == self._box:
+                self._fail(Unanswered(str(answers)) if isinstance(answers, Unavailable) else answers)
             return
-        for _, call_id, reply, lease_ms in answers:
+        for number, call_id, reply, lease_ms in answers:
             # An unknown id may be a repeat of an answer that is in use, so it is left alone.
             if call := self._recipients.get(call_id):
                 call.on_answer(errors.of_answer(reply) if isinstance(reply, bytes) else reply, sent_at, lease_ms)
-        with self._scheduler.mutex:
-            if answers and box == self._box:
-                self._after = answers[-1][0]
+            if box == self._box:
+                self._after = number
 
     def _fail(self, failure: Exception) -> None:
         for call in list(self._waiting):

@@ -1,17 +1,17 @@
 """The connections for commands to one server.
 
 Calls queue, and a worker sends them in pipelines, one at a time and in order. Only it connects, since connecting can
-take longer than a caller has. A thread that finds an idle connection saves the hand-over, and uses it itself.
+take longer than a caller has. A caller that finds an idle connection saves the hand-over, and uses it itself.
 """
 
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
-from weakref import WeakSet
 
 from . import errors
-from .adapter import Adapter
-from .errors import Unanswered
+from .adapter import Adapter, Errors
+from .errors import Unanswered, Unavailable
 from .mailbox import Mailbox
 from .runtime import Command, Connection, now
 from .scheduler import Scheduler, Worker
@@ -38,65 +38,69 @@ class Node:
         self.address = mailbox.address
         self.mailbox = mailbox
         self.worker = Worker(scheduler, self._send_queued)
-        # Until this time, a queued call was waiting for this process and not for the server.
-        self.kept_up_until = 0.0
+        # More calls have queued than a pipeline takes, so they wait for this process and not for the server.
+        self.has_backlog = False
         self._adapter = adapter
+        self._mutex = scheduler.mutex
         self._timeout = timeout
         self._on_broken = on_broken
         self._queue: deque[Request] = deque()
-        self._was_idle = True
+        self._is_failing = False
         self._connect_at = 0.0
         self._max_connections = 1 if scheduler.runtime.is_asyncio else _CONNECTIONS_FOR_THREADS
-        # Whoever uses a connection takes it out of its list, so one that a signal strands is simply collected.
-        self._connections: WeakSet[Connection] = WeakSet()
-        self._idle: list[Connection] = []
-        self._reserved: list[Connection] = []  # The last that may be opened stays with the worker.
+        self._users: dict[Connection, object] = {}  # Of each connection: a request, the worker, or None.
 
     def submit(self, requests: Iterable[Request], *, is_urgent: bool = False) -> None:
         (self._queue.extendleft if is_urgent else self._queue.extend)(requests)
+        if len(self._queue) > _MAX_PIPELINE and not self._is_failing:
+            self.has_backlog = True
         self.worker.wake()
 
     async def send_here(self, request: Request) -> bool:
-        """Returns False if no connection is idle."""
-        if not self._idle or not (connection := await self._take(self._idle)):
-            return False
-        # Anything but the Redis client's own error is from the user's signal handler.
-        await self._exchange(connection, [request], self._idle, self._adapter.client_error)
+        """Returns False if it is not the caller's turn, or no connection is idle."""
+        try:
+            if self._queue or not (connection := self._take(request)):
+                return False
+            # Anything but the Redis client's own error is from the user's signal handler.
+            await self._exchange(connection, [request], self._adapter.client_errors)
+        except BaseException:
+            await self._close(user=request)
+            raise
+        finally:
+            if self._queue:
+                self.worker.wake()
         return True
 
     async def reset(self, failure: Exception) -> None:
         """Gives the queued calls back, and closes the idle connections."""
-        for request in self._dequeue(len(self._queue)):
-            request.on_reply(failure, now())
-        await self._close_idle()
+        self._fail_queued(failure)
+        await self._close(user=None)
 
     async def _send_queued(self) -> float | None:
-        if self._was_idle:
-            self.kept_up_until = now()
-        connection = await self._take(self._reserved) or await self._take(self._idle)
+        # Its own is left over if it was killed in its last step.
+        await self._close(user=self.worker)
+        if any(map(self._adapter.is_stale, list(self._users))):
+            await self._close(user=None)
+        connection = self._take(self.worker)
         if not connection and self._queue:
-            self._was_idle = False
-            if now() < self._connect_at:
-                return self._connect_at
+            if now() < self._connect_at or len(self._users) >= self._max_connections:
+                return now() + _RECONNECT_SECONDS
             try:
                 connection = await self._adapter.connect(self.address, self._timeout)
-                self._connections.add(connection)
+                with self._mutex:
+                    self._users[connection] = self.worker
             except Exception as error:
                 self._connect_at = now() + _RECONNECT_SECONDS
-                for request in self._dequeue(len(self._queue)):
-                    request.on_reply(errors.of_connection(error), now())
+                self._fail_queued(errors.of_connection(error))
         if connection:
-            home = self._idle if len(self._connections) < self._max_connections else self._reserved
-            started_at = now()
-            if await self._exchange(connection, self._dequeue(_MAX_PIPELINE), home, Exception):
-                self.kept_up_until = started_at
-        self._was_idle = not self._queue
-        return None if self._was_idle else 0
+            await self._exchange(connection, self._dequeue(_MAX_PIPELINE), (Exception,))
+        if self._queue:
+            return 0
+        self.has_backlog = False
+        return None
 
-    async def _exchange(
-        self, connection: Connection, requests: list[Request], home: list[Connection], caught: type[Exception]
-    ) -> bool:
-        """Gives each request a reply or an error, and returns whether the connection has held."""
+    async def _exchange(self, connection: Connection, requests: list[Request], caught: Errors) -> None:
+        """Gives each request a reply or an error."""
         commands: list[Command] = []
         replies: list[Any] = []
         places = []
@@ -104,7 +108,7 @@ class Node:
         for request in requests:
             if request.is_asking:
                 commands.append((b"ASKING",))
-            places.append(len(commands))
+            places.append((request, len(commands)))
             commands.append(request.compose())
             must_check |= not request.is_idempotent
         was_sent, has_held, sent_at = False, False, now()
@@ -115,49 +119,53 @@ class Node:
             was_sent = True
             if commands:
                 await connection.exchange(commands, replies)
+            has_held, self._is_failing = True, False
+        except CancelledError:
+            # The caller's CANCEL then follows on the same connection, and so cannot overtake.
             has_held = True
-            home.append(connection)
+            raise
         except caught as error:
             failure = errors.of_connection(error, was_sent=was_sent)
             # The others have been idle for longer, so what ended this one has probably ended them.
-            await self._close_idle()
+            await self._close(user=None)
+            self._fail_queued(Unavailable(str(failure)))
             self._on_broken()
         finally:
-            for request, place in zip(requests, places, strict=True):
-                if place >= len(replies):
-                    request.on_reply(failure or Unanswered("The command was interrupted"), sent_at)
-                elif isinstance(reply := replies[place], Exception):
-                    request.on_reply(errors.of_reply(reply), sent_at)
-                else:
+            if has_held:
+                self._users[connection] = None
+            else:
+                await self._close(user=self._users[connection])
+            with self._mutex:
+                for request, place in places:
+                    if place >= len(replies):
+                        reply = failure or Unanswered("The command was interrupted")
+                    elif isinstance(reply := replies[place], Exception):
+                        reply = errors.of_reply(reply)
                     request.on_reply(reply, sent_at)
-            if not has_held:
-                await self._close(connection)
-        return has_held
 
     def _dequeue(self, most: int) -> list[Request]:
-        requests: list[Request] = []
-        try:
-            while self._queue and len(requests) < most:
-                if not (request := self._queue.popleft()).is_done:
-                    requests.append(request)
-        except IndexError:
-            pass  # A reset has emptied it.
-        return requests
+        with self._mutex:
+            requests = (self._queue.popleft() for _ in range(min(most, len(self._queue))))
+            return [request for request in requests if not request.is_done]
 
-    async def _take(self, connections: list[Connection]) -> Connection | None:
-        try:
-            while connections:
-                if not self._adapter.is_stale(connection := connections.pop()):
+    def _fail_queued(self, failure: Exception) -> None:
+        with self._mutex:
+            self._is_failing, self.has_backlog = True, False
+            for request in self._dequeue(len(self._queue)):
+                request.on_reply(failure, now())
+
+    def _take(self, user: object) -> Connection | None:
+        with self._mutex:
+            for connection, other in self._users.items():
+                if other is None and not self._adapter.is_stale(connection):
+                    self._users[connection] = user
                     return connection
-                await self._close(connection)
-        except IndexError:
-            pass  # Another thread was first.
         return None
 
-    async def _close_idle(self) -> None:
-        while connection := await self._take(self._reserved) or await self._take(self._idle):
-            await self._close(connection)
-
-    async def _close(self, connection: Connection) -> None:
-        self._connections.discard(connection)
-        await connection.close()
+    async def _close(self, *, user: object) -> None:
+        with self._mutex:
+            connections = [connection for connection, other in self._users.items() if other is user]
+            for connection in connections:
+                del self._users[connection]
+        for connection in connections:
+            await connection.close()

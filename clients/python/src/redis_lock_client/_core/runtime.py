@@ -35,7 +35,10 @@ class Connection(Protocol):
     address: Address | None
 
     async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
-        """Sends a pipeline, and adds each reply, or the server's error, as it comes."""
+        """Sends a pipeline, and adds each reply, or the server's error, as it comes.
+
+        If its task is cancelled, the next exchange skips the replies that are still to come.
+        """
 
     async def check(self) -> None:
         """Raises if the server has closed it, without sending anything."""

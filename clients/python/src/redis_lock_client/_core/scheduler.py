@@ -31,7 +31,7 @@ class Scheduler:
         self._wakes_at = math.inf
 
     def call_at(self, at: float, action: Action) -> None:
-        """Runs an action that does not block. It replaces the action's earlier time."""
+        """Runs an action that does not block, under the mutex. It replaces the action's earlier time."""
         with self.mutex:
             if len(self._heap) > 2 * len(self._due) + 100:
                 self._heap = sorted(entry for entry in self._heap if self._due.get(entry[2]) == entry[0])
@@ -62,22 +62,23 @@ class Scheduler:
         await self.runtime.stop(until)
 
     async def _run_due(self) -> float | None:
-        while True:
-            with self.mutex:
-                if not self._due:
-                    self._heap.clear()
-                    self._wakes_at = math.inf
-                    return None
-                at, _, action = self._heap[0]
-                is_current = self._due.get(action) == at
-                if is_current and at > now():
-                    self._wakes_at = at
-                    return at
-                heapq.heappop(self._heap)
-                if not is_current:
-                    continue
-                del self._due[action]
-            action()
+        # One turn at the mutex for all of them, since each turn can be behind every other thread's.
+        with self.mutex:
+            self._wakes_at, until = -math.inf, now()
+            try:
+                while self._due:
+                    at, _, action = self._heap[0]
+                    is_current = self._due.get(action) == at
+                    if is_current and at > until:
+                        return at
+                    heapq.heappop(self._heap)
+                    if is_current:
+                        del self._due[action]
+                        action()
+                self._heap.clear()
+                return None
+            finally:
+                self._wakes_at = self._heap[0][0] if self._heap else math.inf
 
 
 class Worker:

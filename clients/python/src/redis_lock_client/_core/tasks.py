@@ -135,33 +135,40 @@ class _Connection:
         self._raw = raw
         self._timeout = timeout
         self._refusal = refusal
+        self._unread = 0
 
     async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
         if not self._raw.is_connected:
             raise redis.ConnectionError("The connection is closed")
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 await self._raw.send_packed_command(self._raw.pack_commands(commands))
-                await self._read(len(commands), replies)
-        except TimeoutError:
-            if not self._raw.is_connected:
-                raise
+                self._unread += len(commands)
+                return await self._read(len(commands), replies)
+        if self._raw.is_connected:
             # If it was the loop that was slow, the replies are there.
-            async with asyncio.timeout(_LAST_LOOK_SECONDS):
-                await self._read(len(commands), replies)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_LOOK_SECONDS):
+                    return await self._read(len(commands), replies)
+        raise redis.TimeoutError
 
     async def check(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(0):
-                await self._read(1, [])
+                await self._read(0, [])
+                await self._raw.read_response(disconnect_on_error=False)
             raise redis.ConnectionError("The connection is closed")
 
     async def close(self) -> None:
         await self._raw.disconnect(nowait=True)
 
     async def _read(self, count: int, replies: list[Any]) -> None:
-        while len(replies) < count:
+        """Keeps the last `count` of the replies that are to come."""
+        while self._unread:
             try:
-                replies.append(await self._raw.read_response(disconnect_on_error=False))
+                reply = await self._raw.read_response(disconnect_on_error=False)
             except self._refusal as error:
-                replies.append(error.with_traceback(None))
+                reply = error.with_traceback(None)
+            self._unread -= 1
+            if self._unread < count:
+                replies.append(reply)

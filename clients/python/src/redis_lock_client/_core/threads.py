@@ -131,7 +131,8 @@ class _Connection:
     async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
         if self._is_closed:
             raise redis.ConnectionError("The connection is closed")
-        self._raw.send_packed_command(self._raw.pack_commands(commands))
+        # In one piece, since other threads can take the interpreter at each system call.
+        self._raw.send_packed_command([b"".join(self._raw.pack_commands(commands))])
         for _ in commands:
             try:
                 replies.append(self._raw.read_response())
