@@ -104,7 +104,7 @@ class Call:
         return self.reply
 
     async def wait(self, until: float) -> None:
-        """Time in a backlog does not count. The node's own timeouts bound that."""
+        """A call in a backlog has no timer until it meets a failure, which the connections' timeouts bring soon."""
         self._event = event = self._event or self._scheduler.runtime.event()
         while not self.is_done:
             with self._scheduler.mutex:
@@ -137,10 +137,8 @@ class Call:
         """Under the mutex."""
         node, self._node = self._node, None
         if node and node.has_backlog:
+            self._is_in_backlog = True
             self._backlog_seconds += sent_at - self._queued_at
-        if self._is_in_backlog and self._event:
-            self._is_in_backlog = False
-            self._event.set()
         if self.is_done or not node:
             return
         is_later = self._may_wait and type(reply) is bytes and reply.startswith(b"LATER ")
@@ -192,6 +190,9 @@ class Call:
         router, is_unanswered = self._router, isinstance(reply, Unanswered)
         self._leave_mailbox()
         self._redirection, self.is_asking = None, False
+        if self._is_in_backlog and self._event:
+            self._event.set()
+        self._is_in_backlog = False
         if not is_unanswered:
             self._forget_id()
         if isinstance(reply, Redirected):
