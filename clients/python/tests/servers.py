@@ -4,11 +4,13 @@ import functools
 import os
 import signal
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -126,3 +128,26 @@ def cluster() -> Iterator[list[Server]]:
         nodes[0].admin.execute_command("CLUSTER", "MEET", HOST, nodes[1].port, buses[1])
         eventually(lambda: all(b"cluster_state:ok" in it.admin.execute_command("CLUSTER", "INFO") for it in nodes))
         yield nodes
+
+
+@contextmanager
+def proxy(server: Server, relay: Callable[[bytes, Callable[[], bytes]], bytes]) -> Iterator[redis.Redis]:
+    """A client whose requests go to `relay`. That returns the reply, and can get the server's from its second argument."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            def forward() -> bytes:
+                upstream.sendall(request)
+                return upstream.recv(65536)
+
+            with socket.create_connection((HOST, server.port)) as upstream, suppress(ConnectionError):
+                while request := self.request.recv(65536):
+                    self.request.sendall(relay(request, forward))
+
+    with socketserver.ThreadingTCPServer((HOST, 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            with redis.Redis(*listener.server_address) as client:
+                yield client
+        finally:
+            listener.shutdown()

@@ -79,7 +79,8 @@ def test_a_block_whose_exit_never_ran_is_not_reentered(server, locks, caplog):
         pass
     with lock as hold:
         assert hold.fence > abandoned.fence and not abandoned.is_valid()
-    assert server.is_free("k") and "can no longer release" in caplog.text
+    assert server.is_free("k")
+    eventually(lambda: "can no longer release" in caplog.text)
 
 
 async def test_an_async_block_whose_exit_never_ran_expires(server, async_locks):

@@ -183,3 +183,14 @@ async def test_a_burst_of_tries_is_not_taken_for_a_slow_server(async_locks, is_c
         await try_once("k")
     # Starting so many tasks can itself take longer than the timeout.
     assert all(await asyncio.gather(*(try_once(f"k{number}") for number in range(count)), keep_the_loop_busy()))
+
+
+async def test_a_burst_of_tries_ends_on_a_frozen_server(server, async_client):
+    async def try_once(key):
+        async with locks.lock(key, wait=0):
+            pass
+
+    async with Locks(async_client, timeout=0.5) as locks:
+        with server.frozen():
+            errors = await asyncio.gather(*(try_once(f"k{number}") for number in range(1200)), return_exceptions=True)
+    assert all(isinstance(error, redis.ConnectionError) for error in errors)

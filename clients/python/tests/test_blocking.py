@@ -2,8 +2,6 @@
 
 import asyncio
 import signal
-import socket
-import socketserver
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +9,7 @@ from datetime import timedelta
 
 import pytest
 import redis
-from servers import HOST, PATIENCE, eventually
+from servers import PATIENCE, eventually, proxy, wait_for_renewal
 
 from redis_lock_client import LockLost, Locks, LockTimeout
 
@@ -55,26 +53,48 @@ def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
 
 
 def test_half_a_reply_is_no_grant_and_does_not_stretch_the_wait(server):
-    class Torn(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection((HOST, server.port)) as upstream:
-                while request := self.request.recv(4096):
-                    upstream.sendall(request)
-                    reply = upstream.recv(4096)
-                    self.request.sendall(reply[:2] if b"LOCK.ACQUIRE\r\n$1\r\nk" in request else reply)
+    def tear(request, forward):
+        return forward()[:2] if b"LOCK.ACQUIRE\r\n$1\r\nk" in request else forward()
 
-    with socketserver.ThreadingTCPServer((HOST, 0), Torn) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        with redis.Redis(*proxy.server_address) as client, Locks(client, timeout=3) as locks:
-            # With a connection open, the caller reads the reply itself.
-            locks.lock("other")(int)()
-            started = time.monotonic()
-            with pytest.raises(redis.ConnectionError, match="Timeout|in time"), locks.lock("k", wait=0):
-                pass
-            elapsed = time.monotonic() - started
-        proxy.shutdown()
-    assert elapsed < 4.5
+    with proxy(server, tear) as client, Locks(client, timeout=3) as locks:
+        # With a connection open, the caller reads the reply itself.
+        locks.lock("other")(int)()
+        started = time.monotonic()
+        with pytest.raises(redis.ConnectionError, match="in time"), locks.lock("k", wait=0):
+            pass
+        assert time.monotonic() - started < 4.5
     eventually(lambda: server.is_free("k"))
+
+
+def test_a_maximum_hold_counts_from_the_copy_whose_reply_was_lost(server):
+    def lose_first_reply(request, forward):
+        if b"LOCK.ACQUIRE" not in request or not server.is_free("k"):
+            return forward()
+        forward()
+        return b""
+
+    with proxy(server, lose_first_reply) as client, Locks(client) as locks, locks.lock("k", max_hold=20) as hold:
+        ms_left = server.admin.pttl("k")
+        assert hold.remaining() < ms_left / 1000 < 19
+
+
+def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(server):
+    def delay(request, forward):
+        if b"LOCK.ACQUIRE" in request:
+            assert is_cancelled.wait(PATIENCE)
+        reply = forward()
+        if b"LOCK.CANCEL" in request:
+            is_cancelled.set()
+        if b"LOCK.ACQUIRE" in request:
+            has_arrived.set()
+        return reply
+
+    is_cancelled, has_arrived = threading.Event(), threading.Event()
+    with proxy(server, delay) as client, Locks(client) as locks:
+        with pytest.raises(redis.ConnectionError), locks.lock("k", wait=0):
+            pass
+        assert has_arrived.wait(PATIENCE)
+        eventually(lambda: server.is_free("k"))
 
 
 def test_a_busy_lock_is_a_timeout_error(server, locks):
@@ -173,21 +193,24 @@ def test_an_overwritten_key_is_a_loss(server, locks):
         assert is_told.wait(PATIENCE)
 
 
-def test_a_slow_or_failing_callback_does_not_stop_other_renewals(server, locks):
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_slow_or_failing_callback_does_not_stop_other_renewals(server, locks, error):
     is_told, may_return = threading.Event(), threading.Event()
 
     def on_lost():
         is_told.set()
         may_return.wait(PATIENCE)
-        raise ZeroDivisionError
+        raise error
 
-    with locks.lock("kept", lease=1.5) as kept:
-        with pytest.raises(LockLost), locks.lock("k", lease=1.5, on_lost=on_lost):
-            server.admin.delete("k")
-            assert is_told.wait(PATIENCE)
-        time.sleep(1.5)
-        may_return.set()
-        assert kept.is_valid()
+    with locks.lock("kept", lease=4.5) as kept:
+        for _ in range(2):
+            is_told.clear()
+            with pytest.raises(LockLost), locks.lock("k", lease=3, on_lost=on_lost):
+                server.admin.delete("k")
+                assert is_told.wait(PATIENCE)
+            wait_for_renewal(kept)
+            may_return.set()
 
 
 def test_each_of_several_locks_has_its_own_fence(server, locks):

@@ -75,8 +75,6 @@ def test_gunicorns_requests_take_turns(server, start, worker, preload):
 
 @pytest.mark.parametrize("pool", ["gevent", "eventlet", "prefork"])
 def test_celerys_tasks_take_turns(server, start, pool):
-    with start("celery_shop") as sender:
-        assert sender.wait(PATIENCE) == 0
     options = f"--app celery_shop worker --pool {pool} --concurrency {CALLERS} --without-mingle --without-gossip"
     with start("celery", *options.split(), lock_at_import="yes"):
         assert_they_took_turns(server)

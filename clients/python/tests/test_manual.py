@@ -13,7 +13,8 @@ def test_the_manuals_snippets():
     with servers.server() as server, redirect_stdout(io.StringIO()) as output:
         exec(program.replace("port=6400", f"host={servers.HOST!r}, port={server.port}"), {})  # noqa: S102
         assert sorted(server.admin.keys()) == [b"nightly", b"{account:1}:balance", b"{account:2}:balance"]
-    assert re.fullmatch(r"selling with fence \d+\nexporting\nselling with fence \d+\nreporting\n", output.getvalue())
+    expected = r"selling with fence \d+\nexporting\nshipping, locked: True\nselling with fence \d+\nreporting\n"
+    assert re.fullmatch(expected, output.getvalue())
 
 
 if __name__ == "__main__":

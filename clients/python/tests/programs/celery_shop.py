@@ -1,9 +1,13 @@
+"""A Celery worker that gives itself five tasks."""
+
 import shop
-from celery import Celery
+from celery import Celery, signals
 
-app = Celery(broker=f"redis://127.0.0.1:{shop.PORT}/1")
-app.task(name="sell")(shop.sell)
+app = Celery(broker="memory://", broker_transport_options={"polling_interval": 0.01})
+sell = app.task(name="sell")(shop.sell)
 
-if __name__ == "__main__":
+
+@signals.worker_ready.connect
+def send_tasks(**_):
     for _ in range(5):
-        app.send_task("sell")
+        sell.delay()

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import random
 import sys
 from contextlib import suppress
@@ -12,7 +13,7 @@ import redis
 from redis.crc import key_slot
 
 from .errors import Redirected, Unavailable, is_named, of_connection
-from .runtime import Address, Connection, Runtime
+from .runtime import Address, Connection, Runtime, now
 
 Errors = tuple[type[Exception], ...]
 
@@ -123,6 +124,7 @@ class Adapter:
 class SentinelAdapter(Adapter):
     has_topology = True
     _primary: Address | None = None
+    _found_at = -math.inf
 
     def is_stale(self, connection: Connection) -> bool:
         return connection.address != self._primary
@@ -143,6 +145,7 @@ class SentinelAdapter(Adapter):
                 has_answer = True
                 host, port = await _result(manager.discover_master(self._source.service_name))
                 self._primary = host.decode() if isinstance(host, bytes) else host, int(port)
+                self._found_at = now()
                 self.suspects.discard(_address_of(sentinel))
                 return
             except Exception as error:
@@ -158,7 +161,9 @@ class SentinelAdapter(Adapter):
         raise Unavailable(f"No Sentinel names a primary for {self._source.service_name!r}{details}")
 
     async def _open(self, raw: Any) -> Address | None:
-        await self.refresh()
+        # The connections that are opened together share one look-up.
+        if now() > self._found_at + self._topology_timeout:
+            await self.refresh()
         await _result(raw.connect_to(primary := self._primary))
         return primary
 

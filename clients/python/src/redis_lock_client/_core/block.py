@@ -51,7 +51,7 @@ class Block:
     def on_loss(self) -> None:
         if (on_lost := self.on_lost) and not self._was_told:
             self._was_told = True
-            self.session.renewer.call_back(lambda: self.is_open and on_lost())
+            self.session.scheduler.call_back(lambda: self.is_open and on_lost())
 
     def remaining(self, lease: Lease | None = None) -> float:
         # In a forked child, a thread that is gone may have the mutex.

@@ -190,6 +190,8 @@ class Call:
         router, is_unanswered = self._router, isinstance(reply, Unanswered)
         self._leave_mailbox()
         self._redirection, self.is_asking = None, False
+        # A call that fails in a mailbox may have had a grant, which moves with its slot.
+        self.is_uncertain |= lease_ms is not None
         if self._is_in_backlog and self._event:
             self._event.set()
         self._is_in_backlog = False

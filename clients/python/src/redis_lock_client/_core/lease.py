@@ -1,9 +1,7 @@
 """One hold on one lock: how long it can be counted on, and its renewal."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Hashable
 from typing import Protocol
 from weakref import ref
 
@@ -12,11 +10,9 @@ from .errors import LockLost, is_loss, show
 from .node import Node
 from .options import Terms, millis
 from .router import Router
-from .runtime import Command, log, now
-from .scheduler import Worker
+from .runtime import Command, now
 
 _WATCH_SECONDS = 0.5
-_CALLBACK_WORKERS = 3
 
 
 class User(Protocol):
@@ -34,12 +30,6 @@ class Renewer:
         self.router = router
         self.owners: dict[Hashable, dict[bytes, Lease]] = {}  # Each owner's leases, oldest first.
         self._is_watching = False
-        self._callbacks: deque[Callable[[], object]] = deque()
-        self._busy: set[int] = set()
-        self._workers = [
-            Worker(router.scheduler, partial(self._run_callbacks, number), is_ours=False)
-            for number in range(_CALLBACK_WORKERS)
-        ]
 
     def add(self, lease: "Lease") -> None:
         """Under the mutex."""
@@ -62,34 +52,6 @@ class Renewer:
             for lease in [lease for leases in self.owners.values() for lease in leases.values()]:
                 if self.router.adapter.locate(lease.key) == node.address:
                     lease.renew()
-
-    def call_back(self, callback: Callable[[], object]) -> None:
-        """Runs the user's code where it can neither delay nor break a renewal."""
-        self._callbacks.append(callback)
-        self._wake_idle_worker()
-
-    def is_in_use(self) -> bool:
-        return bool(self.owners or self._callbacks)
-
-    def _wake_idle_worker(self) -> None:
-        if idle := [worker for number, worker in enumerate(self._workers) if number not in self._busy]:
-            idle[0].wake()
-
-    async def _run_callbacks(self, number: int) -> float | None:
-        with self.router.scheduler.mutex:
-            if not self._callbacks:
-                return None
-            callback = self._callbacks.popleft()
-            self._busy.add(number)
-            if self._callbacks:
-                self._wake_idle_worker()
-        try:
-            callback()
-        except (Exception, SystemExit):
-            log.exception("on_lost has failed")
-        finally:
-            self._busy.discard(number)
-        return 0
 
     def _watch(self) -> None:
         """redis-py does not notice that an idle connection has closed. A node with nothing to send looks."""
@@ -157,7 +119,7 @@ class Lease:
         if self._renewal:
             self._failure = self._renewal.failure()
         self._end()
-        log.warning("%s", self.loss())
+        self._scheduler.warn(str(self.loss()))
         for user in self.users():
             user.on_loss()
 

@@ -11,7 +11,7 @@ from .adapter import Adapter
 from .errors import Unavailable
 from .mailbox import Mailbox, Recipient
 from .node import Node
-from .runtime import Address, log, now
+from .runtime import Address, now
 from .scheduler import Scheduler, Worker
 
 _REFRESH_PAUSE_SECONDS = 0.25
@@ -42,6 +42,9 @@ class Router:
             shared, on_broken = (self.adapter, self.scheduler, self.io_timeout), partial(self._note_broken, address)
             mailbox = Mailbox(address, *shared, self.recipients, on_broken)
             node = self.nodes[address] = Node(mailbox, *shared, on_broken)
+            # A client may know only its seed so far, and must learn the other nodes before that fails.
+            if not self.adapter.is_primary(address):
+                self.refresh()
         return node
 
     def refresh(self, suspect: Address | None = None) -> None:
@@ -54,7 +57,7 @@ class Router:
         """Of an outage, which all calls meet at once."""
         if now() > self._warn_at:
             self._warn_at = now() + _WARNING_PAUSE_SECONDS
-            log.warning("%s", message)
+            self.scheduler.warn(message)
 
     def _note_broken(self, address: Address | None) -> None:
         self.refresh(address)

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakSet
@@ -12,6 +13,7 @@ from .runtime import Event, Runtime, log, now
 
 Action = Callable[[], None]
 
+_CALLBACK_WORKERS = 3
 _IDLE_SECONDS = 2.0
 _RETRY_SECONDS = 0.01
 
@@ -29,6 +31,11 @@ class Scheduler:
         self._heap: list[tuple[float, int, Action]] = []  # It keeps cancelled entries until it is rebuilt.
         self._order = itertools.count()
         self._wakes_at = math.inf
+        self.callbacks: deque[Callable[[], object]] = deque()
+        self._callback_workers = [
+            Worker(self, partial(self._run_callback, number), is_ours=False) for number in range(_CALLBACK_WORKERS)
+        ]
+        self._idle_numbers = set(range(_CALLBACK_WORKERS))
 
     def call_at(self, at: float, action: Action) -> None:
         """Runs an action that does not block, under the mutex. It replaces the action's earlier time."""
@@ -43,6 +50,15 @@ class Scheduler:
     def cancel(self, action: Action) -> None:
         with self.mutex:
             self._due.pop(action, None)
+
+    def call_back(self, callback: Callable[[], object]) -> None:
+        """Under the mutex. Runs the user's code where it can neither delay nor break a renewal."""
+        self.callbacks.append(callback)
+        self._wake_callback_worker()
+
+    def warn(self, message: str) -> None:
+        """Under the mutex. A log handler is the user's code too."""
+        self.call_back(partial(log.warning, "%s", message))
 
     async def wait(self, event: Event, until: float) -> bool:
         """Meanwhile it does the work of stalled workers, as at a thread limit or while Python 3.12 exits."""
@@ -60,6 +76,21 @@ class Scheduler:
         for worker in list(self.workers):
             worker.wake()
         await self.runtime.stop(until)
+
+    def _wake_callback_worker(self) -> None:
+        if self.callbacks and self._idle_numbers:
+            self._callback_workers[min(self._idle_numbers)].wake()
+
+    async def _run_callback(self, number: int) -> float | None:
+        with self.mutex:
+            self._idle_numbers.add(number)
+            if not self.callbacks:
+                return None
+            callback = self.callbacks.popleft()
+            self._idle_numbers.discard(number)
+            self._wake_callback_worker()
+        callback()
+        return 0
 
     async def _run_due(self) -> float | None:
         # One turn at the mutex for all of them, since each turn can be behind every other thread's.

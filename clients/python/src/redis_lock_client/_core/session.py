@@ -73,7 +73,7 @@ class Session:
     async def _stop_if_unused(self) -> float | None:
         """Live holds keep it going, and the last releases get one timeout."""
         with self.mutex:
-            if self.renewer.is_in_use() or self.waits:
+            if self.renewer.owners or self.waits or self.scheduler.callbacks:
                 self._used_at = now()
                 return now() + 0.1
             if self.router.calls and now() < self._used_at + self.timeout:
