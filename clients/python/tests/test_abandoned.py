@@ -51,8 +51,9 @@ def test_a_signal_at_any_step_leaves_no_lock_renewed(server, locks, kind):
                     kept.append(inner)
 
     kept, wait = [], 0.001 if kind == "busy" else 0
-    use("warm-up")
     for step in itertools.count():
+        # This also finishes any upkeep that the last signal cut short, which would shift the steps.
+        use(f"unharmed{step}")
         if kind == "busy":
             server.take(f"k{step}")
         steps = itertools.count()

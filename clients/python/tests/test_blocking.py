@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 import redis
+import servers
 from servers import PATIENCE, eventually, proxy, wait_for_renewal
 
 from redis_lock_client import LockLost, Locks, LockTimeout
@@ -52,6 +53,13 @@ def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
     eventually(lambda: server.is_free("k"))
 
 
+@pytest.fixture(scope="module")
+def prompt_server():
+    """With no guard file to write, it answers each call at once, and not through a mailbox."""
+    with servers.server("lock.restart-guard no") as server:
+        yield server
+
+
 def test_half_a_reply_is_no_grant_and_does_not_stretch_the_wait(server):
     def tear(request, forward):
         return forward()[:2] if b"LOCK.ACQUIRE\r\n$1\r\nk" in request else forward()
@@ -66,19 +74,19 @@ def test_half_a_reply_is_no_grant_and_does_not_stretch_the_wait(server):
     eventually(lambda: server.is_free("k"))
 
 
-def test_a_maximum_hold_counts_from_the_copy_whose_reply_was_lost(server):
+def test_a_maximum_hold_counts_from_the_copy_whose_reply_was_lost(prompt_server):
     def lose_first_reply(request, forward):
-        if b"LOCK.ACQUIRE" not in request or not server.is_free("k"):
+        if b"LOCK.ACQUIRE" not in request or not prompt_server.is_free("k"):
             return forward()
         forward()
         return b""
 
-    with proxy(server, lose_first_reply) as client, Locks(client) as locks, locks.lock("k", max_hold=20) as hold:
-        ms_left = server.admin.pttl("k")
+    with proxy(prompt_server, lose_first_reply) as client, Locks(client) as locks, locks.lock("k", max_hold=20) as hold:
+        ms_left = prompt_server.admin.pttl("k")
         assert hold.remaining() < ms_left / 1000 < 19
 
 
-def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(server):
+def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(prompt_server):
     def delay(request, forward):
         if b"LOCK.ACQUIRE" in request:
             assert is_cancelled.wait(PATIENCE)
@@ -90,11 +98,11 @@ def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(server):
         return reply
 
     is_cancelled, has_arrived = threading.Event(), threading.Event()
-    with proxy(server, delay) as client, Locks(client) as locks:
+    with proxy(prompt_server, delay) as client, Locks(client) as locks:
         with pytest.raises(redis.ConnectionError), locks.lock("k", wait=0):
             pass
         assert has_arrived.wait(PATIENCE)
-        eventually(lambda: server.is_free("k"))
+        eventually(lambda: prompt_server.is_free("k"))
 
 
 def test_a_busy_lock_is_a_timeout_error(server, locks):

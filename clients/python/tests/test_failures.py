@@ -101,6 +101,7 @@ async def test_a_wait_goes_on_through_a_grace_period(face):
 
 async def test_a_hold_is_kept_while_the_first_sentinel_is_frozen(server, face):
     def work(hold):
+        servers.wait_for_renewal(hold)
         with first.frozen():
             server.admin.client_kill_filter(_type="normal", skipme=True)
             servers.wait_for_renewal(hold)
@@ -108,7 +109,7 @@ async def test_a_hold_is_kept_while_the_first_sentinel_is_frozen(server, face):
     with ExitStack() as stack:
         first, second = (stack.enter_context(servers.sentinel(server)) for _ in range(2))
         client = face.Sentinel([(HOST, first.port), (HOST, second.port)]).master_for("locks")
-        await work_under_lock(client, work, lease=6)
+        await work_under_lock(client, work, lease=4.5)
 
 
 async def test_a_missing_permission_to_poll_ends_a_wait_and_leaves_no_place(server, face):

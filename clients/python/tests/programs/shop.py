@@ -17,7 +17,12 @@ if os.environ.get("LOCK_AT_IMPORT"):
 
 def sell():
     """Notes how many were inside with it. The first stays until its lease has been renewed."""
-    with redis.Redis("127.0.0.1", PORT) as client, locks.lock("stock") as hold, locks.lock("stock", wait=0):
+    client = redis.Redis("127.0.0.1", PORT)
+    # The others ask only once it is held, when a mistaken owner would re-enter.
+    if client.incr("arrivals") > 1:
+        while not client.exists("turns"):
+            time.sleep(0.01)
+    with client, locks.lock("stock") as hold, locks.lock("stock", wait=0):
         inside = client.incr("inside")
         if hold.call("INCR", "turns") == 1:
             remaining = hold.remaining()
