@@ -149,7 +149,7 @@ class Acquisition:
     def _request(self, key: bytes, deadline: float, block_until: float = 0, holding: Command = ()) -> Call:
         session, terms = self._session, self._terms
         token = self._token_prefix + session.new_token()
-        command = b"LOCK.ACQUIRE", key, token, millis(terms.lease), b"DEPTH", b"1", *terms.mode, *terms.replicas
+        command = b"LOCK.ACQUIRE", key, token, terms.lease_ms, b"DEPTH", b"1", *terms.mode, *terms.replicas
         if terms.max_hold:
             command += b"MAXHOLD", millis(terms.max_hold)
         call = self._track(Call(session.router, command + holding, deadline, may_wait=True, block_until=block_until))
@@ -218,7 +218,8 @@ class Acquisition:
                 cancellations.append(clean_up(session, command, max(self._terms.lease, _CANCEL_SECONDS)))
                 if call.failures:
                     # A copy on a connection that has been given up may still arrive.
-                    session.scheduler.call_at(now() + session.timeout, Call(session.router, command, 0).send)
+                    with session.mutex:
+                        session.scheduler.call_at(now() + session.timeout, Call(session.router, command, 0).send)
         Call.send_all(cancellations)
         self._requests = {}
         return cancellations

@@ -73,7 +73,7 @@ class BaseLock:
         self._is_single = is_single
         self._namer = names if callable(names) else None
         self._keys = [] if self._namer else self._keys_of(names)
-        self._terms = Terms(sessions.settings, options)
+        self._terms = Terms(sessions.settings, options) if options else sessions.default_terms
         # The blocks that are open, oldest first, with the thread or task that entered each.
         self._blocks: dict[Block, Hashable] = {}
 

@@ -81,6 +81,8 @@ class Lease:
         self.fence: int = grant.reply
         self.is_exclusive = not terms.mode
         self.seconds = terms.lease
+        # As bytes, which redis-py packs faster.
+        self._fence, self._lease_ms = b"%d" % self.fence, grant.command[3]
         self._replicas = terms.replicas
         self._renewer = renewer
         self._scheduler = renewer.router.scheduler
@@ -133,13 +135,13 @@ class Lease:
         return not self._is_over
 
     def release(self, depth: int, min_hold: float) -> Command:
-        command = b"LOCK.RELEASE", self.key, self.token, b"DEPTH", depth, b"FENCE", self.fence
+        command = b"LOCK.RELEASE", self.key, self.token, b"DEPTH", depth, b"FENCE", self._fence
         return (*command, b"MINHOLD", millis(min_hold)) if min_hold else command
 
     def new_renewal(self, deadline: float) -> Call:
         # For a fixed lease it only asks whether the hold is still there.
-        lease_ms = millis(self.seconds) if self.is_renewed else 1
-        command = b"LOCK.RENEW", self.key, self.token, lease_ms, b"FENCE", self.fence, *self._replicas
+        lease_ms = self._lease_ms if self.is_renewed else b"1"
+        command = b"LOCK.RENEW", self.key, self.token, lease_ms, b"FENCE", self._fence, *self._replicas
         return Call(self._renewer.router, command, deadline, may_wait=True, on_done=self._on_renewed)
 
     def renew(self) -> None:
@@ -164,9 +166,9 @@ class Lease:
             self._renewal = None
         if not self.remaining():
             return
-        if is_loss(call.reply):
-            self.lose(str(call.reply))
-        elif type(call.reply) is not int:
+        if type(call.reply) is not int:
+            if is_loss(call.reply):
+                return self.lose(str(call.reply))
             self._failure = call.reply
             self._scheduler.call_at(min(self._until, now() + self.seconds / 20), self._on_time)
         elif call.lease_ms == 0:

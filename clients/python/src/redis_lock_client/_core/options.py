@@ -76,6 +76,7 @@ class Terms:
         self.min_hold = 0.0 if min_hold is None else duration("min_hold", min_hold)
         self.max_hold = None if max_hold is None else duration("max_hold", max_hold)
         self.lease = min(settings.lease if lease is None else duration("lease", lease), self.max_hold or math.inf)
+        self.lease_ms = b"%d" % millis(self.lease)
         self.is_renewed = options.get("renew", True)
         self.is_reentrant = options.get("reentrant", True)
         self.mode = _mode(options.get("shared", False), options.get("limit"), options.get("permits"))

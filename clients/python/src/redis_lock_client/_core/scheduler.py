@@ -1,7 +1,6 @@
 """Background work and timers, on any runtime."""
 
 import heapq
-import itertools
 import math
 import threading
 from collections import deque
@@ -27,9 +26,10 @@ class Scheduler:
         # Those that have work, but for which no thread could start.
         self.stalled: set[Worker] = set()
         self.timer = Worker(self, self._run_due)
-        self._due: dict[Action, float] = {}
-        self._heap: list[tuple[float, int, Action]] = []  # It keeps cancelled entries until it is rebuilt.
-        self._order = itertools.count()
+        # Most actions share their time with many others, so only the times are in a heap.
+        self._times: list[float] = []
+        self._actions_at: dict[float, dict[Action, None]] = {}
+        self._time_of: dict[Action, float] = {}
         self._wakes_at = math.inf
         self.callbacks: deque[Callable[[], object]] = deque()
         self._callback_workers = [
@@ -38,18 +38,23 @@ class Scheduler:
         self._idle_numbers = set(range(_CALLBACK_WORKERS))
 
     def call_at(self, at: float, action: Action) -> None:
-        """Runs an action that does not block, under the mutex. It replaces the action's earlier time."""
-        with self.mutex:
-            if len(self._heap) > 2 * len(self._due) + 100:
-                self._heap = sorted(entry for entry in self._heap if self._due.get(entry[2]) == entry[0])
-            heapq.heappush(self._heap, (at, next(self._order), action))
-            self._due[action] = at
-            if at < self._wakes_at:
-                self.timer.wake()
+        """Under the mutex, as the action will be. It replaces the action's earlier time."""
+        self.cancel(action)
+        if at not in self._actions_at:
+            if len(self._times) > 2 * len(self._time_of) + 100:
+                in_use = {time: actions for time, actions in self._actions_at.items() if actions}
+                self._actions_at, self._times = in_use, sorted(in_use)
+            heapq.heappush(self._times, at)
+            self._actions_at[at] = {}
+        self._time_of[action] = at
+        self._actions_at[at][action] = None
+        if at < self._wakes_at:
+            self.timer.wake()
 
     def cancel(self, action: Action) -> None:
-        with self.mutex:
-            self._due.pop(action, None)
+        """Under the mutex."""
+        if actions := self._actions_at.get(self._time_of.pop(action, math.inf)):
+            actions.pop(action, None)
 
     def call_back(self, callback: Callable[[], object]) -> None:
         """Under the mutex. Runs the user's code where it can neither delay nor break a renewal."""
@@ -96,20 +101,21 @@ class Scheduler:
         # One turn at the mutex for all of them, since each turn can be behind every other thread's.
         with self.mutex:
             self._wakes_at, until = -math.inf, now()
-            try:
-                while self._due:
-                    at, _, action = self._heap[0]
-                    is_current = self._due.get(action) == at
-                    if is_current and at > until:
-                        return at
-                    heapq.heappop(self._heap)
-                    if is_current:
-                        del self._due[action]
+            while self._times:
+                actions = self._actions_at.get(at := self._times[0])
+                if not actions:
+                    self._actions_at.pop(heapq.heappop(self._times), None)
+                elif at > until:
+                    self._wakes_at = at
+                    return at
+                for action in list(actions or ()):
+                    # An earlier one may have cancelled or moved it.
+                    if actions and action in actions:
+                        del actions[action]
+                        self._time_of.pop(action, None)
                         action()
-                self._heap.clear()
-                return None
-            finally:
-                self._wakes_at = self._heap[0][0] if self._heap else math.inf
+            self._wakes_at = math.inf
+            return None
 
 
 class Worker:

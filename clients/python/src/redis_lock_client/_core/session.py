@@ -10,7 +10,7 @@ from .adapter import check_client, new_adapter
 from .call import Call
 from .errors import CLOSED, checked
 from .lease import Renewer
-from .options import Settings
+from .options import Settings, Terms
 from .router import Router
 from .runtime import Command, Runtime, now
 from .scheduler import Scheduler, Worker
@@ -101,6 +101,7 @@ class Sessions:
         self.package = check_client(client, is_asyncio)
         self.source = getattr(client, "connection_pool", client)
         self.settings = settings
+        self.default_terms = Terms(settings, {})
         self.is_asyncio = is_asyncio
         self.is_closed = False
         self.runtime = Tasks if is_asyncio else Threads
