@@ -71,8 +71,7 @@ class Call:
 
     def send(self) -> None:
         if node := self._route():
-            # A renewal must not wait for a burst of other calls.
-            node.submit([self], is_urgent=self.command[0] == b"LOCK.RENEW")
+            node.submit([self], are_renewals=self.command[0] == b"LOCK.RENEW")
 
     @staticmethod
     def send_all(calls: Sequence["Call"]) -> None:

@@ -17,6 +17,8 @@ from .runtime import Command, Connection, now
 from .scheduler import Scheduler, Worker
 
 _MAX_PIPELINE = 1000
+# More, since their replies wake nobody.
+_MAX_RENEWALS = 5000
 _CONNECTIONS_FOR_THREADS = 5
 _RECONNECT_SECONDS = 0.02
 
@@ -45,13 +47,14 @@ class Node:
         self._timeout = timeout
         self._on_broken = on_broken
         self._queue: deque[Request] = deque()
+        self._renewals: deque[Request] = deque()  # They go first, so that no burst of other calls costs a hold.
         self._is_failing = False
         self._connect_at = 0.0
         self._max_connections = 1 if scheduler.runtime.is_asyncio else _CONNECTIONS_FOR_THREADS
         self._users: dict[Connection, object] = {}  # Of each connection: a request, the worker, or None.
 
-    def submit(self, requests: Iterable[Request], *, is_urgent: bool = False) -> None:
-        (self._queue.extendleft if is_urgent else self._queue.extend)(requests)
+    def submit(self, requests: Iterable[Request], *, are_renewals: bool = False) -> None:
+        (self._renewals if are_renewals else self._queue).extend(requests)
         if len(self._queue) > _MAX_PIPELINE and not self._is_failing:
             self.has_backlog = True
         self.worker.wake()
@@ -59,7 +62,7 @@ class Node:
     async def send_here(self, request: Request) -> bool:
         """Returns False if it is not the caller's turn, or no connection is idle."""
         try:
-            if self._queue or not (connection := self._take(request)):
+            if self._has_queued() or not (connection := self._take(request)):
                 return False
             # Anything but the Redis client's own error is from the user's signal handler.
             await self._exchange(connection, [request], self._adapter.client_errors)
@@ -67,7 +70,7 @@ class Node:
             await self._close(user=request)
             raise
         finally:
-            if self._queue:
+            if self._has_queued():
                 self.worker.wake()
         return True
 
@@ -82,7 +85,7 @@ class Node:
         if any(map(self._adapter.is_stale, list(self._users))):
             await self._close(user=None)
         connection = self._take(self.worker)
-        if not connection and self._queue:
+        if not connection and self._has_queued():
             if now() < self._connect_at or len(self._users) >= self._max_connections:
                 return now() + _RECONNECT_SECONDS
             try:
@@ -93,8 +96,9 @@ class Node:
                 self._connect_at = now() + _RECONNECT_SECONDS
                 self._fail_queued(errors.of_connection(error))
         if connection:
-            await self._exchange(connection, self._dequeue(_MAX_PIPELINE), (Exception,))
-        if self._queue:
+            requests = self._dequeue(self._renewals, _MAX_RENEWALS) + self._dequeue(self._queue, _MAX_PIPELINE)
+            await self._exchange(connection, requests, (Exception,))
+        if self._has_queued():
             return 0
         self.has_backlog = False
         return None
@@ -143,16 +147,20 @@ class Node:
                         reply = errors.of_reply(reply)
                     request.on_reply(reply, sent_at)
 
-    def _dequeue(self, most: int) -> list[Request]:
+    def _has_queued(self) -> bool:
+        return bool(self._queue or self._renewals)
+
+    def _dequeue(self, queue: deque[Request], most: int) -> list[Request]:
         with self._mutex:
-            requests = (self._queue.popleft() for _ in range(min(most, len(self._queue))))
+            requests = (queue.popleft() for _ in range(min(most, len(queue))))
             return [request for request in requests if not request.is_done]
 
     def _fail_queued(self, failure: Exception) -> None:
         with self._mutex:
             self._is_failing, self.has_backlog = True, False
-            for request in self._dequeue(len(self._queue)):
-                request.on_reply(failure, now())
+            for queue in self._renewals, self._queue:
+                for request in self._dequeue(queue, len(queue)):
+                    request.on_reply(failure, now())
 
     def _take(self, user: object) -> Connection | None:
         with self._mutex:
