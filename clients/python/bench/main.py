@@ -104,7 +104,9 @@ def uncontended(server: servers.Server, face: ModuleType, plan: Plan) -> list[Fi
 
     server.admin.config_resetstat()
     face.pairs_per_second(server.port, "library", plan.pairs, 1)
-    calls = sum(stats["calls"] for name, stats in server.admin.info("commandstats").items() if "_lock." in name)
+    # A grant that waits for the restart guard's file starts a poll, however many locks are taken.
+    counts = server.admin.info("commandstats").items()
+    calls = sum(stats["calls"] for name, stats in counts if "_lock." in name and not name.endswith(".poll"))
     return [
         # One more pair has warmed it up.
         Figure("Commands for a free lock and its release", [calls / (plan.pairs + 1)], "≤", 2),
