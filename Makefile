@@ -154,7 +154,7 @@ bench-go: build server
 
 lint-python:
 	@scripts/need shellcheck python
-	shellcheck .ci/test-python-package
+	shellcheck .ci/test-python-package clients/python/test
 	target/python/bin/ruff check --no-cache clients/python
 	target/python/bin/ruff format --no-cache --check clients/python
 	target/python/bin/mypy --strict --cache-dir target/mypy clients/python/src

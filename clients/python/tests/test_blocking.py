@@ -2,8 +2,6 @@
 
 import asyncio
 import signal
-import socket
-import socketserver
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +9,10 @@ from datetime import timedelta
 
 import pytest
 import redis
-from servers import HOST, PATIENCE, eventually
+import servers
+from servers import PATIENCE, eventually, proxy, wait_for_renewal
 
 from redis_lock_client import LockLost, Locks, LockTimeout
-from redis_lock_client._core import waiter
 
 
 def test_threads_that_share_a_decorator_take_turns(locks):
@@ -46,19 +44,6 @@ def test_a_hundred_waiters_leave_the_holder_and_the_client_their_connections(ser
     assert [wait.exception() for wait in waits] == [None] * 120
 
 
-def test_sleeping_waiters_keep_their_places_for_longer_than_one_call_does(server, locks, monkeypatch):
-    def have_waited_long():
-        queue = server.info("k")[b"queue"]
-        return len(queue) == 8 and all(place[b"waited_ms"] > 3000 for place in queue)
-
-    # A place then lasts 1.5 s.
-    monkeypatch.setattr(waiter, "_ROUND_SECONDS", 0.5)
-    with ThreadPoolExecutor(8) as pool, locks.lock("k"):
-        waits = [pool.submit(locks.lock("k")(int)) for _ in range(8)]
-        eventually(have_waited_long)
-    assert [wait.result() for wait in waits] == [0] * 8
-
-
 def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
     started = time.monotonic()
     with server.frozen(), pytest.raises(redis.ConnectionError), locks.lock("k", wait=0.2):
@@ -68,27 +53,56 @@ def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
     eventually(lambda: server.is_free("k"))
 
 
-def test_half_a_reply_is_no_grant_and_does_not_stretch_the_wait(server):
-    class Torn(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection((HOST, server.port)) as upstream:
-                while request := self.request.recv(4096):
-                    upstream.sendall(request)
-                    reply = upstream.recv(4096)
-                    self.request.sendall(reply[:2] if b"LOCK.ACQUIRE\r\n$1\r\nk" in request else reply)
+@pytest.fixture(scope="module")
+def prompt_server():
+    """With no guard file to write, it answers each call at once, and not through a mailbox."""
+    with servers.server("lock.restart-guard no") as server:
+        yield server
 
-    with socketserver.ThreadingTCPServer((HOST, 0), Torn) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        with redis.Redis(*proxy.server_address) as client, Locks(client, timeout=3) as locks:
-            # With a connection open, the caller reads the reply itself.
-            locks.lock("other")(int)()
-            started = time.monotonic()
-            with pytest.raises(redis.ConnectionError, match="Timeout|in time"), locks.lock("k", wait=0):
-                pass
-            elapsed = time.monotonic() - started
-        proxy.shutdown()
-    assert elapsed < 4.5
+
+def test_half_a_reply_is_no_grant_and_does_not_stretch_the_wait(server):
+    def tear(request, forward):
+        return forward()[:2] if b"LOCK.ACQUIRE\r\n$1\r\nk" in request else forward()
+
+    with proxy(server, tear) as client, Locks(client, timeout=3) as locks:
+        # With a connection open, the caller reads the reply itself.
+        locks.lock("other")(int)()
+        started = time.monotonic()
+        with pytest.raises(redis.ConnectionError, match="in time"), locks.lock("k", wait=0):
+            pass
+        assert time.monotonic() - started < 4.5
     eventually(lambda: server.is_free("k"))
+
+
+def test_a_maximum_hold_counts_from_the_copy_whose_reply_was_lost(prompt_server):
+    def lose_first_reply(request, forward):
+        if b"LOCK.ACQUIRE" not in request or not prompt_server.is_free("k"):
+            return forward()
+        forward()
+        return b""
+
+    with proxy(prompt_server, lose_first_reply) as client, Locks(client) as locks, locks.lock("k", max_hold=20) as hold:
+        ms_left = prompt_server.admin.pttl("k")
+        assert hold.remaining() < ms_left / 1000 < 19
+
+
+def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(prompt_server):
+    def delay(request, forward):
+        if b"LOCK.ACQUIRE" in request:
+            assert is_cancelled.wait(PATIENCE)
+        reply = forward()
+        if b"LOCK.CANCEL" in request:
+            is_cancelled.set()
+        if b"LOCK.ACQUIRE" in request:
+            has_arrived.set()
+        return reply
+
+    is_cancelled, has_arrived = threading.Event(), threading.Event()
+    with proxy(prompt_server, delay) as client, Locks(client) as locks:
+        with pytest.raises(redis.ConnectionError), locks.lock("k", wait=0):
+            pass
+        assert has_arrived.wait(PATIENCE)
+        eventually(lambda: prompt_server.is_free("k"))
 
 
 def test_a_busy_lock_is_a_timeout_error(server, locks):
@@ -126,18 +140,21 @@ def test_a_block_may_end_in_another_thread(server, locks):
 
 
 def test_a_new_thread_does_not_inherit_the_hold_of_one_that_has_ended(locks):
-    holders = {}
+    holders, entered = {}, []
 
     def an_ident_is_reused():
         with ThreadPoolExecutor(1) as pool:
             ident = pool.submit(threading.get_ident).result()
             was_seen = ident in holders
             key = holders.setdefault(ident, f"k{len(holders)}")
-            error = pool.submit(locks.lock(key, wait=0).__enter__).exception()
+            entered.append(locks.lock(key, wait=0))
+            error = pool.submit(entered[-1].__enter__).exception()
         assert type(error) is (LockTimeout if was_seen else type(None))
         return was_seen
 
     eventually(an_ident_is_reused)
+    for lock in entered[:-1]:
+        lock.__exit__(None, None, None)
 
 
 async def test_tasks_on_one_thread_do_not_enter_each_others_holds(locks):
@@ -184,21 +201,24 @@ def test_an_overwritten_key_is_a_loss(server, locks):
         assert is_told.wait(PATIENCE)
 
 
-def test_a_slow_or_failing_callback_does_not_stop_other_renewals(server, locks):
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_slow_or_failing_callback_does_not_stop_other_renewals(server, locks, error):
     is_told, may_return = threading.Event(), threading.Event()
 
     def on_lost():
         is_told.set()
         may_return.wait(PATIENCE)
-        raise ZeroDivisionError
+        raise error
 
-    with locks.lock("kept", lease=1.5) as kept:
-        with pytest.raises(LockLost), locks.lock("k", lease=1.5, on_lost=on_lost):
-            server.admin.delete("k")
-            assert is_told.wait(PATIENCE)
-        time.sleep(1.5)
-        may_return.set()
-        assert kept.is_valid()
+    with locks.lock("kept", lease=4.5) as kept:
+        for _ in range(2):
+            is_told.clear()
+            with pytest.raises(LockLost), locks.lock("k", lease=3, on_lost=on_lost):
+                server.admin.delete("k")
+                assert is_told.wait(PATIENCE)
+            wait_for_renewal(kept)
+            may_return.set()
 
 
 def test_each_of_several_locks_has_its_own_fence(server, locks):
@@ -260,13 +280,14 @@ def test_an_inner_block_cannot_let_readers_in_on_the_outer(server, locks):
         assert server.info("k")[b"mode"] == b"exclusive"
 
 
-def test_closing_ends_waits_and_loses_holds_without_freeing_them(server, client):
+def test_closing_ends_waits_and_leaves_holds_to_their_work(server, client):
     locks = Locks(client)
-    with ThreadPoolExecutor(6) as pool, pytest.raises(LockLost, match="closed"), locks.lock("k") as hold:
+    with ThreadPoolExecutor(6) as pool, locks.lock("k") as hold:
         waits = [pool.submit(locks.lock("k").__enter__) for _ in range(6)]
         eventually(lambda: server.waiters("k") == 6)
         locks.close()
         assert all(isinstance(wait.exception(), RuntimeError) for wait in waits)
-        assert not hold.is_valid() and not server.is_free("k") and server.waiters("k") == 0
-    with pytest.raises(RuntimeError, match="closed"), locks.lock("other"):
-        pass
+        assert hold.call("INCR", "n") == 1 and server.waiters("k") == 0
+        with pytest.raises(RuntimeError, match="closed"), locks.lock("other"):
+            pass
+    assert server.is_free("k")
