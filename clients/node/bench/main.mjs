@@ -1,29 +1,27 @@
-// Prints the library's speed beside raw BLOCK and npm's redlock. With --quick it only shows that the benchmark runs.
+// Prints the library's speed beside raw BLOCK and npm's redlock. Arguments name the parts to run, and with --quick it
+// only shows that they work.
 
 import { execFile } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { parseArgs, promisify } from "node:util";
-import { host, startServer, stopServers } from "../test/support/servers.mjs";
+import { host, startReplica, startServer, stopServers } from "../test/support/servers.mjs";
 
-const { quick } = parseArgs({ options: { quick: { type: "boolean" } } }).values;
-const ROUNDS = quick ? 1 : 3;
-const RETRY_DELAYS = quick ? [5] : [10, 50, 500];
-// The warm-up is for the compiler, which takes seconds to optimise what runs only a thousand times in each.
-const CONTENDED = { tasks: 200, locks: 4, workMs: 2, warmUpMs: quick ? 100 : 1500, spanMs: quick ? 300 : 2500 };
-const UNCONTENDED = { ...CONTENDED, tasks: 1, locks: 1, workMs: 0, warmUpMs: CONTENDED.warmUpMs * 2 };
+const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });
+const ROUNDS = values.quick ? 1 : 3;
+// The warm-up is for the compiler.
+const TIMES = values.quick ? { warmUpMs: 100, spanMs: 300 } : { warmUpMs: 1200, spanMs: 1200 };
 const CLIENTS = ["ioredis", "node-redis"];
 
-const { port, admin } = await startServer();
+const server = await startServer();
 const trialProgram = fileURLToPath(new URL("trial.mjs", import.meta.url));
+const targets = [];
 
-async function sumOf(section, pattern) {
-  return [...(await admin.info(section)).matchAll(pattern)].reduce((sum, [, count]) => sum + Number(count), 0);
-}
-
-async function measure(trial) {
+async function measure({ on: { admin, port } = server, ...trial }) {
+  const sumOf = async (section, pattern) =>
+    [...(await admin.info(section)).matchAll(pattern)].reduce((sum, [, count]) => sum + Number(count), 0);
   await admin.config("RESETSTAT");
-  const argument = JSON.stringify({ ...trial, url: `redis://${host}:${port}` });
+  const argument = JSON.stringify({ ...TIMES, ...trial, url: `redis://${host}:${port}` });
   const running = promisify(execFile)(process.execPath, [trialProgram, argument]);
   let connections = 0;
   while (!(await Promise.race([running, sleep(100)]))) {
@@ -44,10 +42,11 @@ async function compare(title, load, entries) {
   console.log("|---|---|---|---|---|");
   return entries.map((entry, index) => {
     const median = (field) => rounds[index].map((result) => result[field]).sort((a, b) => a - b)[ROUNDS >> 1];
-    const [rate, longestWaitMs, commands] = ["rate", "longestWaitMs", "commands"].map(median);
-    const connections = Math.max(...rounds[index].map((result) => result.connections));
+    const [rate, longestWaitMs, connections, commands] = ["rate", "longestWaitMs", "connections", "commands"].map(
+      median,
+    );
     printRow(entry.name, Math.round(rate), Math.round(longestWaitMs), connections, commands.toFixed(2));
-    return { ...entry, rate, longestWaitMs, connections, commands };
+    return { rate, longestWaitMs };
   });
 }
 
@@ -55,51 +54,76 @@ function printRow(...cells) {
   console.log(`| ${cells.join(" | ")} |`);
 }
 
-const libraries = CLIENTS.map((client) => ({ name: `This library on ${client}`, kind: "library", client }));
-const redlock = { name: "redlock as it ships", kind: "redlock" };
-const version = /^(?:valkey|redis)_version:(.*)/m.exec(await admin.info("server"))[1];
-console.log(`Node ${process.versions.node}, server ${version}`);
-const contended = await compare("200 tasks on 4 locks, with 2 ms of work in each hold", CONTENDED, [
-  ...libraries,
-  ...CLIENTS.map((client) => ({ name: `Raw BLOCK on ${client}`, kind: "raw", client })),
-  redlock,
-  ...RETRY_DELAYS.map((retryDelay) => ({
-    name: `redlock, retrying after ${retryDelay} ms`,
-    kind: "redlock",
-    retryDelay,
-  })),
-]);
-const uncontended = await compare("One task, with no work", UNCONTENDED, [...libraries, redlock]);
-await stopServers();
-
-const find = (results, kind, client) => results.find((result) => result.kind === kind && result.client === client);
-const shipped = find(contended, "redlock");
-const [best] = contended.filter(({ kind }) => kind === "redlock").sort((a, b) => b.rate - a.rate);
-const figures = CLIENTS.map((client) => ({
-  busy: find(contended, "library", client),
-  raw: find(contended, "raw", client),
-  free: find(uncontended, "library", client),
-}));
-
-function printTarget(what, bound, target, figure) {
-  const cells = figures.map(figure).map((value) => {
-    const shown = Number(value.toFixed(2));
-    return (bound === "least" ? shown >= target : shown <= target) ? shown : `${shown} (missed)`;
+/** Adds the ratio of each client's result to its rival's. */
+function addTarget(what, bound, target, field, results, rivals) {
+  const cells = results.map((result, index) => {
+    const ratio = Number((result[field] / (rivals[index] ?? rivals[0])[field]).toFixed(2));
+    return (bound === "least" ? ratio >= target : ratio <= target) ? ratio : `${ratio} (missed)`;
   });
-  printRow(what, `At ${bound} ${target}`, ...cells);
+  targets.push([what, `At ${bound} ${target}`, ...cells]);
 }
 
-console.log(`\n| What | Target | ${CLIENTS.join(" | ")} |\n|---|---|---|---|`);
-printTarget("Grants/s against raw BLOCK", "least", 0.8, ({ busy, raw }) => busy.rate / raw.rate);
-printTarget("Connections", "most", 20, ({ busy }) => busy.connections);
-for (const [name, rival] of Object.entries({ "as it ships": shipped, "at its best retry delay": best })) {
-  printTarget(`Grants/s against redlock ${name}`, "least", 0.9, ({ busy }) => busy.rate / rival.rate);
-  printTarget("Longest wait against the same", "most", 0.2, ({ busy }) => busy.longestWaitMs / rival.longestWaitMs);
+const libraries = CLIENTS.map((client) => ({ name: `This library on ${client}`, kind: "library", client }));
+const raw = CLIENTS.map((client) => ({ name: `Raw BLOCK on ${client}`, kind: "raw", client }));
+const redlock = { name: "redlock as it ships", kind: "redlock" };
+
+async function besideRaw(locks, workMs, target) {
+  const title = `200 tasks on ${locks} locks, with ${workMs ? `${workMs} ms of` : "no"} work`;
+  const results = await compare(title, { tasks: 200, locks, workMs }, [...libraries, ...raw]);
+  addTarget(`${title}: grants/s over raw BLOCK`, "least", target, "rate", results.slice(0, 2), results.slice(2));
 }
-printTarget("Uncontended: commands", "most", 2, ({ free }) => free.commands);
-printTarget(
-  "Uncontended: rate against redlock",
-  "least",
-  0.8,
-  ({ free }) => free.rate / find(uncontended, "redlock").rate,
-);
+
+const parts = {
+  hot: () => besideRaw(4, 0, 1),
+  spread: () => besideRaw(50, 0, 1.5),
+  work: () => besideRaw(4, 2, 0.95),
+
+  async replica() {
+    const [confirming, unconfirmed] = [await startServer(), await startServer("lock.replica-timeout-ms 0")];
+    await Promise.all([startReplica(confirming), startReplica(unconfirmed)]);
+    const title = "200 tasks on free locks, with one replica";
+    const results = await compare(title, { tasks: 200, locks: 200, workMs: 0 }, [
+      ...libraries.map((entry) => ({ ...entry, on: confirming })),
+      ...libraries.map((entry) => ({ ...entry, name: `${entry.name}, confirmation off`, on: unconfirmed })),
+    ]);
+    addTarget(`${title}: grants/s over confirmation off`, "least", 0.5, "rate", results.slice(0, 2), results.slice(2));
+  },
+
+  async redlock() {
+    const retrying = [10, 50, 500].map((retryDelay) => ({
+      ...redlock,
+      name: `redlock, retrying after ${retryDelay} ms`,
+      retryDelay,
+    }));
+    const load = { tasks: 200, locks: 4, workMs: 2 };
+    const results = await compare("200 tasks on 4 locks, with 2 ms of work", load, [
+      ...libraries,
+      redlock,
+      ...retrying,
+    ]);
+    const [ours, rivals] = [results.slice(0, 2), results.slice(2)];
+    const best = rivals.toSorted((a, b) => b.rate - a.rate);
+    for (const [name, [rival]] of Object.entries({ "as it ships": rivals, "at its best retry delay": best })) {
+      addTarget(`Grants/s over redlock ${name}`, "least", 0.9, "rate", ours, [rival]);
+      addTarget("Longest wait over the same", "most", 0.2, "longestWaitMs", ours, [rival]);
+    }
+  },
+
+  async free() {
+    const results = await compare("One task, with no work", { tasks: 1, locks: 1, workMs: 0 }, [...libraries, redlock]);
+    addTarget("A free lock: grants/s over redlock", "least", 0.8, "rate", results.slice(0, 2), results.slice(2));
+  },
+};
+
+try {
+  const version = /^(?:valkey|redis)_version:(.*)/m.exec(await server.admin.info("server"))[1];
+  console.log(`Node ${process.versions.node}, server ${version}`);
+  for (const name of positionals.length > 0 ? positionals : Object.keys(parts)) {
+    if (!Object.hasOwn(parts, name)) throw new Error(`there is no part ${name}, only ${Object.keys(parts).join(", ")}`);
+    await parts[name]();
+  }
+} finally {
+  await stopServers();
+}
+console.log(`\n| What | Target | ${CLIENTS.join(" | ")} |\n|---|---|---|---|`);
+for (const row of targets) printRow(...row);

@@ -1,5 +1,6 @@
-// Counts the timers that the library has started and that are still set.
+// Counts the timers that the library has started and that are still set. It must be loaded before the library.
 
+import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 
 const library = fileURLToPath(new URL("../dist/", import.meta.url));
@@ -22,9 +23,10 @@ function callerOf(callee) {
   return file;
 }
 
+const exports = createRequire(import.meta.url)("node:timers");
 for (const name of ["setTimeout", "setInterval"]) {
-  const original = globalThis[name];
-  globalThis[name] = function counted(...args) {
+  const original = exports[name];
+  exports[name] = function counted(...args) {
     const timer = original(...args);
     if (callerOf(counted)?.startsWith(library) && timers.push(timer) > pruneAt) runningTimers();
     return timer;

@@ -1,5 +1,7 @@
 // The user's Redis client, with its default settings.
 
+import { readFile } from "node:fs/promises";
+
 const host = "127.0.0.1";
 
 function ioredis({ Cluster, Redis }) {
@@ -16,9 +18,11 @@ function ioredis({ Cluster, Redis }) {
 }
 
 function nodeRedis({ createClient, createCluster, createSentinel }) {
-  return async ({ topology, ports, username, password }) => {
+  return async ({ topology, ports, username, password, password_file }) => {
     const nodes = ports.map((port) => ({ host, port }));
-    const login = { username, password };
+    const credentials = async () => ({ username, password: await readFile(password_file, "utf8") });
+    const credentialsProvider = { type: "async-credentials-provider", credentials };
+    const login = password_file ? { credentialsProvider } : { username, password };
     const client = {
       single: () => createClient({ ...login, socket: nodes[0] }),
       sentinel: () => createSentinel({ name: "locks", sentinelRootNodes: nodes, nodeClientOptions: login }),
@@ -33,8 +37,8 @@ function nodeRedis({ createClient, createCluster, createSentinel }) {
   };
 }
 
-/** `name` is a package: ioredis or redis, or an alias of an older version. */
+/** `name` is a package: ioredis, iovalkey or redis, or an alias of an older version. */
 export async function opener(name) {
   const { default: exports } = await import(name);
-  return name.startsWith("ioredis") ? ioredis(exports) : nodeRedis(exports);
+  return name.startsWith("redis") ? nodeRedis(exports) : ioredis(exports);
 }

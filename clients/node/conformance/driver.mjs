@@ -1,12 +1,13 @@
 // The driver of tests/conformance/README.md. Its argument is the package of the Redis client.
 
 import { createInterface } from "node:readline";
-import { Locks } from "redis-lock-client";
 import { runningTimers } from "./census.mjs";
 import { opener } from "./clients.mjs";
-import { Owners, write, writeFailure } from "./owner.mjs";
 
-const openClient = await opener(process.argv[2]);
+const { Locks, LockTimeoutError } = await import("redis-lock-client");
+const { Owners, toOptions, write, writeFailure } = await import("./owner.mjs");
+const [, , clientPackage] = process.argv;
+const openClient = await opener(clientPackage);
 let user;
 let locks;
 let owners;
@@ -15,8 +16,8 @@ const operations = {
   async open(message) {
     await operations.disconnect();
     user = await openClient(message);
-    const { lease_ms, timeout_ms, replicas, label } = message;
-    const options = { leaseMs: lease_ms, commandTimeoutMs: timeout_ms, replicas, label };
+    const { lease_ms, timeout_ms, replicas, label, prefix } = message;
+    const options = { leaseMs: lease_ms, commandTimeoutMs: timeout_ms, replicas, label, prefix };
     locks = new Locks(message.wrong_client ? user.wrongClient() : user.client, options);
     owners = new Owners(locks);
   },
@@ -25,6 +26,23 @@ const operations = {
   },
   async census() {
     return { running: runningTimers() };
+  },
+  async is_locked({ key }) {
+    return { locked: await locks.isLocked(key) };
+  },
+  async collect() {
+    globalThis.gc();
+  },
+  async burst({ keys, wait_ms }) {
+    const work = (hold) => {
+      if (!hold) throw new LockTimeoutError("not available");
+    };
+    const requests = keys.map((key) => locks.request(key, toOptions({ wait_ms }), work));
+    await Promise.allSettled(requests);
+    await Promise.all(requests);
+  },
+  async shutdown() {
+    await locks.close();
   },
   async close() {
     owners?.end();
@@ -42,6 +60,8 @@ write({
   lacks: {
     reentry: "as in the Web Locks API, a nested request is another owner",
     redlock: "the library has no Redlock",
+    throw_on_loss: "Node calls the listeners of an AbortSignal, and treats what they throw as an uncaught exception",
+    ...(!clientPackage.startsWith("redis") && { password_file: "ioredis has no credentials provider" }),
   },
 });
 

@@ -22,7 +22,7 @@ export function writeFailure(id, error) {
   write({ id, error: kind, message: [error.message, error.cause?.message].filter(Boolean).join(": ") });
 }
 
-function toOptions({ wait_ms, shared, permits, limit, fixed_ms, min_hold_ms, max_hold_ms }) {
+export function toOptions({ wait_ms, shared, permits, limit, fixed_ms, min_hold_ms, max_hold_ms }) {
   return {
     ...(wait_ms === 0 ? { ifAvailable: true } : { waitMs: wait_ms }),
     ...(fixed_ms !== undefined && { leaseMs: fixed_ms, renew: false }),
@@ -54,24 +54,24 @@ export class Owners {
 
   /** Each unwinds its stack. */
   end() {
-    for (const mailbox of this.#byName.values()) mailbox.end();
+    for (const inbox of this.#byName.values()) inbox.end();
   }
 
   #start(name) {
     if (!this.#byName.has(name)) {
-      this.#byName.set(name, new Mailbox());
+      this.#byName.set(name, new Inbox());
       void this.#serve(this.#byName.get(name), undefined);
     }
     return this.#byName.get(name);
   }
 
   /** Returns the `release` that pops this hold. */
-  async #serve(mailbox, hold) {
-    for (let message = await mailbox.take(); message; message = await mailbox.take()) {
+  async #serve(inbox, hold) {
+    for (let message = await inbox.take(); message; message = await inbox.take()) {
       const { id, op } = message;
       if (op === "release") return message;
-      if (op === "acquire") await this.#acquire(mailbox, message);
-      else if (op === "hoard") await this.#hoard(mailbox, message);
+      if (op === "acquire") await this.#acquire(inbox, message);
+      else if (op === "hoard") await this.#hoard(inbox, message);
       else {
         await this.#use(hold, message).then(
           (reply) => write({ id, ...reply }),
@@ -82,16 +82,17 @@ export class Owners {
     return {};
   }
 
-  async #use(hold, { op, command, child }) {
+  async #use(hold, { op, command, child, key }) {
     if (op === "check") return { valid: hold.valid, remaining_ms: Math.floor(hold.remainingMs) };
     if (op === "call") return { value: await hold.call(...command) };
     if (op === "downgrade") await hold.downgrade();
+    else if (op === "abandon") await this.#locks.acquire(key);
     else if (op === "spawn") this.#start(child);
     else throw new Error(`there is no op ${op}`);
     return {};
   }
 
-  async #acquire(mailbox, message) {
+  async #acquire(inbox, message) {
     let { id } = message;
     const options = { ...toOptions(message), signal: this.#cancellers.get(id).signal };
     try {
@@ -101,7 +102,7 @@ export class Owners {
         write({ id, fence: hold.fence });
         if (signal.aborted) write({ lost: message.id });
         signal.addEventListener("abort", () => write({ lost: message.id }));
-        const release = await this.#serve(mailbox, hold);
+        const release = await this.#serve(inbox, hold);
         id = release.id;
         if (release.fail) throw new WorkError("the work failed");
       });
@@ -113,7 +114,7 @@ export class Owners {
     }
   }
 
-  async #hoard(mailbox, { id, keys }) {
+  async #hoard(inbox, { id, keys }) {
     const holds = [];
     const requests = [];
     const released = deferred();
@@ -128,7 +129,7 @@ export class Owners {
         holds.push(await Promise.race([held.promise, requests.at(-1)]));
       }
       write({ id });
-      ({ id } = await this.#serve(mailbox, {
+      ({ id } = await this.#serve(inbox, {
         get valid() {
           return holds.every((hold) => hold.valid);
         },
@@ -155,7 +156,7 @@ function deferred() {
   return { promise, resolve };
 }
 
-class Mailbox {
+class Inbox {
   #messages = [];
   #arrival;
   #hasEnded = false;

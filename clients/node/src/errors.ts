@@ -27,3 +27,7 @@ export class DeadlockError extends LockError {
 export function quote(text: unknown): string {
   return JSON.stringify(text);
 }
+
+export function warn(message: string): void {
+  process.emitWarning(message, "LockWarning");
+}

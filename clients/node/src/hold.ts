@@ -1,10 +1,13 @@
-import type { Command } from "./clients/source.js";
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import type { Command } from "./adapters/adapter.js";
+import { Call } from "./call.js";
 import { runHolding } from "./enclosing.js";
 import { LockError, quote } from "./errors.js";
-import type { Grant } from "./grant.js";
+import { Fault } from "./fault.js";
+import type { Lease } from "./lease.js";
 import { type LockMode, mistake } from "./options.js";
-import { Fault } from "./transport/fault.js";
-import { canonical } from "./waiting/several.js";
+import { canonical } from "./several.js";
 
 interface Validity {
   /** Aborts, with a `LockLostError`, before anybody else can have the lock. A release does not abort it. */
@@ -15,7 +18,7 @@ interface Validity {
   readonly remainingMs: number;
 }
 
-/** What a request's callback is given. It is good until the callback has settled. */
+/** A hold on one lock. It is good until it is released, which `request` does when the callback has settled. */
 export interface Hold extends Validity {
   readonly name: string;
   /** Permits count as `"shared"`. */
@@ -33,29 +36,35 @@ export interface Hold extends Validity {
   downgrade(): Promise<void>;
 }
 
-/** What the callback of a request for several locks is given. Losing one is losing all. */
+/** The holds on several locks. Losing one is losing all. */
 export interface MultiHold extends Validity {
   /** The hold on one of the names, for its fence and its guarded calls. */
   get(name: string): Hold;
 }
 
+/** What `acquire` adds to a hold. */
+export interface Releasable extends AsyncDisposable {
+  /** Rejects with a `LockLostError` if the lock was lost meanwhile. A second call does nothing. */
+  release(): Promise<void>;
+}
+
 abstract class Watched implements Validity {
-  readonly #grants: readonly Grant[];
+  readonly #leases: readonly Lease[];
   /** Made on first use, since it costs more than the rest of a hold. */
   #signal: AbortSignal | undefined;
 
-  constructor(grants: readonly Grant[]) {
-    this.#grants = grants;
+  constructor(leases: readonly Lease[]) {
+    this.#leases = leases;
   }
 
   get signal(): AbortSignal {
-    for (const grant of this.#grants) grant.loss();
+    for (const lease of this.#leases) lease.loss();
     if (!this.#signal) {
       const controller = new AbortController();
       this.#signal = controller.signal;
       // The timer that finds a loss may be another request's, whose holds do not enclose what a listener starts.
       const abort = (loss: unknown) => controller.abort(loss);
-      for (const grant of this.#grants) grant.onLoss((loss) => runHolding([], abort, loss));
+      for (const lease of this.#leases) lease.onLoss((loss) => runHolding([], abort, loss));
     }
     return this.#signal;
   }
@@ -65,7 +74,7 @@ abstract class Watched implements Validity {
   }
 
   get remainingMs(): number {
-    return this.#grants.reduce((least, grant) => Math.min(least, grant.remainingMs()), Infinity);
+    return this.#leases.reduce((least, lease) => Math.min(least, lease.remainingMs()), Infinity);
   }
 }
 
@@ -74,15 +83,15 @@ export class SingleHold extends Watched implements Hold {
   readonly token: string;
   readonly fence: number;
   mode: LockMode;
-  readonly #grant: Grant;
+  readonly #lease: Lease;
 
-  constructor(grant: Grant) {
-    super([grant]);
-    this.name = grant.claim.name;
-    this.token = grant.token;
-    this.fence = grant.fence;
-    this.mode = grant.claim.terms.mode;
-    this.#grant = grant;
+  constructor(lease: Lease) {
+    super([lease]);
+    this.name = lease.owner.name;
+    this.token = lease.owner.token;
+    this.fence = lease.fence;
+    this.mode = lease.owner.terms.mode;
+    this.#lease = lease;
   }
 
   async call(command: string, target: string, ...args: (string | number | Uint8Array)[]): Promise<unknown> {
@@ -90,32 +99,30 @@ export class SingleHold extends Watched implements Hold {
     if (typeof target !== "string") throw mistake("key", "a string", target);
     // The server would say NOTHELD, as for a loss.
     if (this.mode !== "exclusive") throw new LockError(`A guarded call needs an exclusive hold on ${quote(this.name)}`);
-    const { session, key, token } = this.#grant.claim;
+    const { session, key, token } = this.#lease.owner;
     const guarded = [command, session.keyPrefix + target, ...args.map(toArgument)];
     const call: Command = ["LOCK.CALL", key, token, `${this.fence}`, ...guarded];
     return this.#send("make a guarded call under", call, (fault) => fault.kind !== "unanswered");
   }
 
   async downgrade(): Promise<void> {
-    const { key, token } = this.#grant.claim;
+    const { key, token } = this.#lease.owner;
     this.mode = "shared";
     await this.#send("downgrade", ["LOCK.DOWNGRADE", key, token, "FENCE", `${this.fence}`], () => true);
   }
 
   async #send(action: string, command: Command, mayResend: (fault: Fault) => boolean): Promise<unknown> {
-    const grant = this.#grant;
-    const { session, key, name } = grant.claim;
-    if (!this.valid) throw grant.lose("its callback has ended");
-    session.begin();
+    const lease = this.#lease;
+    const { session, key, name } = lease.owner;
+    if (!this.valid) throw lease.lose("it has been released");
+    const call = new Call(session, key);
+    call.mayResend = (fault) => mayResend(fault) && this.valid;
     try {
-      return await session.insist(key, command, session.settings.timeoutMs, (fault) => mayResend(fault) && this.valid);
+      return await call.sendWithin(command, session.settings.timeoutMs * 1.5);
     } catch (error) {
       const fault = Fault.from(error);
-      throw fault.code === "NOTHELD"
-        ? grant.lose("the server no longer has the hold", fault)
-        : fault.toError(action, name);
-    } finally {
-      session.end();
+      if (fault.code !== "NOTHELD") throw fault.toError(action, name);
+      throw lease.lose(`the server no longer has the hold (${fault.message})`);
     }
   }
 }
@@ -123,9 +130,9 @@ export class SingleHold extends Watched implements Hold {
 export class SeveralHolds extends Watched implements MultiHold {
   readonly #holds: Map<string, Hold>;
 
-  constructor(grants: readonly Grant[]) {
-    super(grants);
-    this.#holds = new Map(grants.map((grant) => [grant.claim.name, new SingleHold(grant)]));
+  constructor(leases: readonly Lease[]) {
+    super(leases);
+    this.#holds = new Map(leases.map((lease) => [lease.owner.name, new SingleHold(lease)]));
   }
 
   get(name: string): Hold {

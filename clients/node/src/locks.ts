@@ -1,30 +1,38 @@
-import { type RedisClient, toSource } from "./clients/index.js";
-import { enclosingGrants, latest, runHolding } from "./enclosing.js";
-import { LockError, LockTimeoutError, quote } from "./errors.js";
-import { type Grant, giveBack } from "./grant.js";
-import { type Hold, type MultiHold, SeveralHolds, SingleHold } from "./hold.js";
+import { Acquisition } from "./acquisition.js";
+import { type RedisClient, toAdapter } from "./adapters/index.js";
+import { Call } from "./call.js";
+import { enclosingLeases, latest, runHolding } from "./enclosing.js";
+import { LockTimeoutError, quote, warn } from "./errors.js";
+import { Fault, integer } from "./fault.js";
+import { type Hold, type MultiHold, type Releasable, SeveralHolds, SingleHold } from "./hold.js";
+import type { Lease } from "./lease.js";
 import { type LocksOptions, mistake, type RequestOptions, type Terms, toSettings, toTerms } from "./options.js";
 import { Session } from "./session.js";
+import { acquireAll } from "./several.js";
 import { ignore } from "./time.js";
-import { Fault } from "./transport/fault.js";
-import { Attempt } from "./waiting/attempt.js";
-import { acquireAll } from "./waiting/several.js";
-import { Wait } from "./waiting/wait.js";
+import { Wait } from "./wait.js";
 
 type Callback<H, T> = (hold: H) => T | PromiseLike<T>;
 type Waiting = RequestOptions & { ifAvailable?: false | undefined };
 type Names = string | readonly string[];
 
+/** Hears of each `release` function that was collected before it was called. */
+const forgotten = new FinalizationRegistry<readonly Lease[]>((leases) => {
+  for (const lease of leases.filter((lease) => !lease.loss())) {
+    // It is not released, since its work may still be running.
+    lease.stopRenewing();
+    warn(`The hold on ${quote(lease.owner.name)} was never released, and is no longer renewed`);
+  }
+});
+
 /** Distributed locks in the shape of the Web Locks API. Make one for the process, and share it. */
 export class Locks {
   readonly #session: Session;
-  readonly #waits = new Set<Wait>();
-  #closing: Promise<void> | undefined;
 
   /** It opens connections of its own, when they are needed, with the client's settings. */
   constructor(client: RedisClient, options: LocksOptions = {}) {
     const settings = toSettings(options);
-    this.#session = new Session(toSource(client, settings.timeoutMs), settings);
+    this.#session = new Session(toAdapter(client, settings.timeoutMs), settings);
   }
 
   /**
@@ -41,64 +49,89 @@ export class Locks {
   async request(names: Names, second: unknown, third?: unknown): Promise<unknown> {
     const hasOptions = typeof second !== "function" || third !== undefined;
     const callback = (hasOptions ? third : second) as Callback<Hold | MultiHold | null, unknown>;
-    if (!areNames(names)) throw mistake("A lock's name", "a string, or an array of one or more strings", names);
     if (typeof callback !== "function") throw mistake("The last argument", "the function to run under the lock", third);
-    const session = this.#session;
-    const terms = toTerms(((hasOptions ? second : undefined) ?? {}) as RequestOptions, session.settings);
-    if (this.#closing) throw closed();
-    terms.signal?.throwIfAborted();
-    const enclosing = terms.detached ? [] : enclosingGrants();
-    session.begin();
+    const terms = toTerms(((hasOptions ? second : undefined) ?? {}) as RequestOptions, this.#session.settings);
+    const enclosing = terms.detached ? [] : enclosingLeases();
+    this.#session.begin();
     try {
-      const grants = await this.#acquire(names, terms, enclosing);
-      if (!grants) {
-        if (terms.ifAvailable) return await callback(null);
-        throw new LockTimeoutError(`Cannot acquire ${quote(names)}: still busy after ${terms.waitMs} ms`);
-      }
-      for (const grant of grants) grant.start();
-      const hold = typeof names === "string" ? new SingleHold(grants[0] as Grant) : new SeveralHolds(grants);
+      const leases = await this.#wait(names, terms, enclosing);
+      if (!leases) return await callback(null);
       let result: unknown;
       try {
-        // Grants that come together are handed out together, and an earlier one's callback may have stalled the loop.
-        for (const grant of grants) if (grant.loss()) throw grant.loss();
-        result = await runHolding(latest(enclosing, grants), callback, hold);
+        result = await runHolding(latest(enclosing, leases), callback, start(names, leases));
       } catch (error) {
         // A loss must not hide the work's own error.
-        await release(grants, terms).catch(ignore);
+        await releaseAll(leases).catch(ignore);
         throw error;
       }
-      await release(grants, terms);
+      await releaseAll(leases);
       return result;
     } finally {
-      session.end();
+      this.#session.end();
+    }
+  }
+
+  /** Waits for the lock as `request` does, and leaves the release to the caller, or to `await using`. */
+  acquire(name: string, options?: Waiting): Promise<Hold & Releasable>;
+  acquire(name: string, options: RequestOptions): Promise<(Hold & Releasable) | null>;
+  acquire(names: readonly string[], options?: Waiting): Promise<MultiHold & Releasable>;
+  acquire(names: readonly string[], options: RequestOptions): Promise<(MultiHold & Releasable) | null>;
+  async acquire(names: Names, options: RequestOptions = {}): Promise<((Hold | MultiHold) & Releasable) | null> {
+    const terms = toTerms(options, this.#session.settings);
+    this.#session.begin();
+    try {
+      const leases = await this.#wait(names, terms, terms.detached ? [] : enclosingLeases());
+      try {
+        return leases && Object.assign(start(names, leases), releasable(leases));
+      } catch (error) {
+        await releaseAll(leases ?? []).catch(ignore);
+        throw error;
+      }
+    } finally {
+      this.#session.end();
+    }
+  }
+
+  /** Whether anybody holds the lock now, in any mode. That can change at once, so it is for display, not for deciding. */
+  async isLocked(name: string): Promise<boolean> {
+    if (typeof name !== "string") throw mistake("A lock's name", "a string", name);
+    const session = this.#session;
+    const key = session.keyOf(name);
+    try {
+      session.throwIfClosed();
+      const call = new Call(session, key);
+      const info = (await call.sendWithin(["LOCK.INFO", key, "COUNT", "0"], session.settings.timeoutMs)) as unknown[];
+      return integer(info[info.indexOf("holder_count") + 1]) > 0;
+    } catch (error) {
+      throw Fault.from(error).toError("look up", name);
     }
   }
 
   /**
-   * Rejects the requests that are waiting, and all later ones. Lets running callbacks finish and release their locks, and
-   * then closes the library's connections. The client stays open. Inside a callback it resolves at once.
+   * Rejects the requests that are waiting, and all later ones, and resolves when the running callbacks have finished, or
+   * at once inside one. Live holds are still renewed, and the connections close with the last. The client stays open.
    */
   close(): Promise<void> {
-    for (const wait of this.#waits) wait.abandon(closed());
-    this.#closing ??= this.#session.close();
-    const isInside = enclosingGrants().some((grant) => grant.claim.session === this.#session && !grant.isReleased);
-    return isInside ? Promise.resolve() : this.#closing;
+    const closing = this.#session.close();
+    const isInside = enclosingLeases().some((lease) => lease.owner.session === this.#session && !lease.isReleased);
+    return isInside ? Promise.resolve() : closing;
   }
 
-  async #acquire(names: Names, terms: Terms, enclosing: readonly Grant[]): Promise<Grant[] | null> {
-    const wait = new Wait(this.#session, terms);
-    const request = { session: this.#session, terms, wait };
-    const task =
-      typeof names === "string"
-        ? new Attempt(request, names, enclosing).run().then((grant) => grant && [grant])
-        : acquireAll(request, names, enclosing);
-    this.#waits.add(wait);
+  async #wait(names: Names, terms: Terms, enclosing: readonly Lease[]): Promise<Lease[] | null> {
+    if (!areNames(names)) throw mistake("A lock's name", "a string, or an array of one or more strings", names);
     try {
-      return await wait.run(task, giveBack);
+      this.#session.throwIfClosed();
+      terms.signal?.throwIfAborted();
+      const wait = new Wait(this.#session, terms);
+      const leases = await wait.run(
+        typeof names === "string"
+          ? new Acquisition(wait, names).run(wait.until, enclosing, terms.renew).then((lease) => lease && [lease])
+          : acquireAll(wait, names, enclosing),
+      );
+      if (leases || terms.ifAvailable) return leases;
+      throw new LockTimeoutError(`Cannot acquire ${quote(names)}: still busy after ${terms.waitMs} ms`);
     } catch (error) {
       throw error instanceof Fault ? error.toError("acquire", names) : error;
-    } finally {
-      this.#waits.delete(wait);
     }
   }
 }
@@ -109,16 +142,23 @@ function areNames(names: unknown): boolean {
   return names.length > 0 && [...names].every((name) => typeof name === "string");
 }
 
-function release(grants: readonly Grant[], { minHoldMs }: Terms): Promise<void> {
-  const releases = grants.map((grant) => grant.release(minHoldMs));
-  return releases.length === 1 ? (releases[0] as Promise<void>) : allEnded(releases);
+function start(names: Names, leases: readonly Lease[]): Hold | MultiHold {
+  // Grants that come together are handed out together, and an earlier one's work may have stalled the event loop.
+  for (const lease of leases) if (lease.loss()) throw lease.loss();
+  for (const lease of leases) lease.start();
+  return typeof names === "string" ? new SingleHold(leases[0] as Lease) : new SeveralHolds(leases);
 }
 
-async function allEnded(releases: Promise<void>[]): Promise<void> {
-  await Promise.allSettled(releases);
-  await Promise.all(releases);
+function releasable(leases: readonly Lease[]): Releasable {
+  async function release(): Promise<void> {
+    if (forgotten.unregister(leases)) await releaseAll(leases);
+  }
+  forgotten.register(release, leases, leases);
+  return { release, [Symbol.asyncDispose]: release };
 }
 
-function closed(): LockError {
-  return new LockError("Locks is closed");
+function releaseAll(leases: readonly Lease[]): Promise<unknown> {
+  const releases = leases.map((lease) => lease.release());
+  if (releases.length === 1) return releases[0] as Promise<void>;
+  return Promise.allSettled(releases).then(() => Promise.all(releases));
 }

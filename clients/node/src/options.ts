@@ -8,12 +8,12 @@ export interface LocksOptions {
   leaseMs?: number | undefined;
   /** How long the server may take to answer. Default: 2,000. */
   commandTimeoutMs?: number | undefined;
-  /** How many replicas must have a grant or a renewal before it counts. Default: 0. */
+  /** The fewest replicas that must confirm a grant or a renewal. Default: 0, which leaves it to the server. */
   replicas?: number | undefined;
   /** Goes in front of each token, and so shows in `LOCK.INFO`. At most 64 bytes. */
   label?: string | undefined;
-  /** The most connections to one node, counting two for the client's own. At least 5. Default: 20. */
-  maxConnections?: number | undefined;
+  /** Goes in front of each lock's name, after the client's `keyPrefix`. */
+  prefix?: string | undefined;
 }
 
 export interface RequestOptions {
@@ -44,11 +44,11 @@ export interface RequestOptions {
 export interface Settings {
   readonly leaseMs: number;
   readonly timeoutMs: number;
-  readonly replicas: number;
+  /** What each LOCK.ACQUIRE and LOCK.RENEW says about replicas. */
+  readonly replicasWords: readonly string[];
   /** Empty, or ends in a colon. */
   readonly labelPrefix: string;
-  /** The connections to a node that are left for blocked calls. */
-  readonly lanes: number;
+  readonly prefix: string;
 }
 
 /** A request's options, checked. */
@@ -66,9 +66,7 @@ export interface Terms {
   readonly words: readonly string[];
 }
 
-/** Two for the user's client, and one each for quick calls, WAIT and the subscription. */
-const OTHER_CONNECTIONS = 5;
-/** The label also starts a NOTIFY name, which has at most 128. */
+/** It leaves room in a token for the longest host name. */
 const MAX_LABEL_BYTES = 64;
 
 export function toSettings(options: LocksOptions): Settings {
@@ -77,19 +75,20 @@ export function toSettings(options: LocksOptions): Settings {
     commandTimeoutMs = 2000,
     replicas = 0,
     label = "",
-    maxConnections = 20,
+    prefix = "",
     ...unknown
   } = object("options", options);
   refuse(unknown);
+  if (typeof prefix !== "string") throw mistake("prefix", "a string", prefix);
   if (typeof label !== "string" || Buffer.byteLength(label) > MAX_LABEL_BYTES) {
     throw mistake("label", `a string of at most ${MAX_LABEL_BYTES} bytes`, label);
   }
   return {
     leaseMs: duration("leaseMs", leaseMs),
     timeoutMs: duration("commandTimeoutMs", commandTimeoutMs),
-    replicas: count("replicas", replicas, 0),
+    replicasWords: count("replicas", replicas, 0) > 0 ? ["REPLICAS", `${replicas}`] : [],
     labelPrefix: label && `${label}:`,
-    lanes: count("maxConnections", maxConnections, OTHER_CONNECTIONS) - OTHER_CONNECTIONS,
+    prefix,
   };
 }
 

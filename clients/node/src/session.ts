@@ -1,107 +1,157 @@
+import { isUtf8 } from "node:buffer";
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import type { Address, Command, Source } from "./clients/source.js";
+import type { Adapter, Command } from "./adapters/adapter.js";
+import { Channel } from "./channel.js";
+import { Fault } from "./fault.js";
+import { Link } from "./link.js";
+import { Mailbox, POLL_MS } from "./mailbox.js";
 import type { Settings } from "./options.js";
-import { after, backoff, ignore, LONGEST_TIMER_MS, now, sleep } from "./time.js";
-import { ClusterRouter } from "./transport/cluster.js";
-import { Fault, silence } from "./transport/fault.js";
-import { type Router, Server } from "./transport/server.js";
+import { clearInterval, now, setInterval } from "./time.js";
 
-/** What the requests of one `Locks` share: the way to the servers, and the count of unfinished business. */
+const WATCH_MS = 500;
+/** Proxies forget idle connections, and say nothing. */
+const IDLE_MS = 60_000;
+/** Errors that a new connection may not get, as it looks for the primaries and the credentials again. */
+const CURED_BY_REFRESH = /^(READONLY|UNBLOCKED|MASTERDOWN|CLUSTERDOWN|NOMAILBOX|NOAUTH)$/;
+
+/** What the requests of one `Locks` share: the connections, the mailbox, and a count of all that still needs them. */
 export class Session {
   readonly settings: Settings;
+  /** The client's. */
   readonly keyPrefix: string;
-  readonly router: Router;
-  readonly #tokenPrefix: string;
-  /** No other timer or socket keeps the process alive, and this one only while there is business. */
-  #keepAlive: NodeJS.Timeout | undefined;
-  #business = 0;
-  #onIdle: () => void = ignore;
-  #isClosed = false;
+  readonly mailbox = new Mailbox((poll) =>
+    this.#send(this.#polls, poll).catch((error) => Promise.reject(this.diagnose(error))),
+  );
+  readonly leases = new Set<{ renew(): unknown }>();
+  readonly waits = new Set<{ abandon(reason: unknown): void }>();
 
-  constructor(source: Source, settings: Settings) {
+  readonly #adapter: Adapter;
+  readonly #commands: Channel;
+  readonly #polls: Channel;
+  readonly #tokenPrefix: string;
+  /** It runs while there may be connections, and keeps the process alive while there are tasks. */
+  #timer: NodeJS.Timeout | undefined;
+  #tasks = 0;
+  #usedAt = 0;
+  #closing: Promise<void> | undefined;
+  #onIdle: (() => void) | undefined;
+
+  constructor(adapter: Adapter, settings: Settings) {
+    this.#adapter = adapter;
     this.settings = settings;
-    this.keyPrefix = source.keyPrefix;
+    this.keyPrefix = adapter.keyPrefix?.toString() ?? "";
+    if (Buffer.isBuffer(adapter.keyPrefix) && !isUtf8(adapter.keyPrefix)) {
+      throw new TypeError("The client's keyPrefix must be UTF-8 text");
+    }
     this.#tokenPrefix = `${settings.labelPrefix}${hostname()}:${process.pid}:`;
-    const create = async (address?: Address) => {
-      if (this.#isClosed) throw new Fault("refused", "Locks is closed");
-      return source.create(address);
+    const onBreak = () => {
+      this.#refresh();
+      this.#renewAll();
     };
-    const serverAt = (address?: Address) => new Server(() => create(address), settings);
-    this.router = source.cluster ? new ClusterRouter(source.cluster, serverAt) : serverAt();
+    this.#commands = new Channel(() => new Link(adapter, settings.timeoutMs, onBreak));
+    this.#polls = new Channel(() => new Link(adapter, settings.timeoutMs + POLL_MS, onBreak));
+  }
+
+  keyOf(name: string): string {
+    return this.keyPrefix + this.settings.prefix + name;
   }
 
   newToken(): string {
     return this.#tokenPrefix + randomUUID();
   }
 
-  /** One attempt. */
-  send(key: string, command: Command): Promise<unknown> {
-    return this.router.route(key, (server, asking) => server.send(command, asking));
+  throwIfClosed(): void {
+    const refusal = this.#refusal();
+    if (refusal) throw refusal;
   }
 
-  /** One attempt, which fails unless the replicas that the settings ask for have it too. */
-  sendReplicated(key: string, command: Command): Promise<unknown> {
-    if (this.settings.replicas === 0) return this.send(key, command);
-    return this.router.route(key, (server, asking) => server.replication.send(command, asking));
+  /** One attempt, which rejects with a `Fault`. */
+  send(command: Command): Promise<unknown> {
+    return this.#send(this.#commands, command);
   }
 
-  /** Sends again after each passing fault, for `spanMs` and while `mayResend` agrees. */
-  async insist(key: string, command: Command, spanMs: number, mayResend?: (fault: Fault) => boolean): Promise<unknown> {
-    const until = now() + spanMs;
-    for (let failures = 1; ; failures++) {
-      try {
-        return await this.send(key, command);
-      } catch (error) {
-        const fault = Fault.from(error);
-        if (!fault.isPassing || mayResend?.(fault) === false || now() >= until) throw fault;
-        await sleep(backoff(failures));
-      }
-    }
+  /** Starts a refresh, if new connections may not meet this error. */
+  diagnose(error: unknown): Fault {
+    const { topology } = this.#adapter;
+    const fault = Fault.from(error);
+    const { code, message } = fault;
+    if (code === "MOVED" && topology !== "cluster")
+      return new Fault("refused", `it needs a Cluster client (${message})`);
+    // A primary that Sentinel has replaced has lost its replicas, so it answers TRYAGAIN.
+    const mayBeReplaced = code === "TRYAGAIN" && topology === "sentinel";
+    if (code ? mayBeReplaced || CURED_BY_REFRESH.test(code) : fault.isTemporary) this.#refresh();
+    return fault;
   }
 
-  /** Counts as business, and settles, within one timeout. The task itself may go on. */
-  bounded<T>(task: Promise<T>): Promise<T> {
-    this.begin();
-    return new Promise<T>((resolve, reject) => {
-      let timer: NodeJS.Timeout | undefined;
-      const finish = <V>(settle: (value: V) => void, value: V): void => {
-        if (!timer) return;
-        clearTimeout(timer);
-        timer = undefined;
-        settle(value);
-        this.end();
-      };
-      timer = after(this.settings.timeoutMs, () => finish(reject, silence(this.settings.timeoutMs)));
-      task.then(
-        (value) => finish(resolve, value),
-        (error) => finish(reject, error),
-      );
-    });
-  }
-
+  /** Until `end`, the process stays alive and `close` waits. */
   begin(): void {
-    if (this.#business++ > 0) return;
-    this.#keepAlive ??= setInterval(ignore, LONGEST_TIMER_MS);
-    this.#keepAlive.ref();
+    if (this.#tasks++ === 0) this.#watch().ref();
   }
 
   end(): void {
-    if (--this.#business > 0) return;
-    this.#keepAlive?.unref();
-    if (this.#isClosed) clearInterval(this.#keepAlive);
-    this.#onIdle();
+    if (--this.#tasks > 0) return;
+    this.#timer?.unref();
+    this.#usedAt = now();
+    this.#onIdle?.();
+    if (this.#closing && this.#isIdle) this.#disconnect();
   }
 
-  /** Lets the business finish first. */
-  async close(): Promise<void> {
-    while (this.#business > 0) {
-      await new Promise<void>((resolve) => {
-        this.#onIdle = resolve;
-      });
-    }
-    this.#isClosed = true;
-    clearInterval(this.#keepAlive);
-    this.router.disconnect();
+  close(): Promise<void> {
+    this.#closing ??= new Promise((resolve) => {
+      this.#onIdle = resolve;
+    });
+    this.begin();
+    for (const wait of this.waits) wait.abandon(this.#refusal());
+    this.end();
+    return this.#closing;
+  }
+
+  /** Why no wait may begin or go on. */
+  #refusal(): Fault | undefined {
+    if (this.#closing) return new Fault("refused", "Locks is closed");
+    if (this.#adapter.isClosed()) return new Fault("refused", "the client is closed: call its connect() first");
+    return undefined;
+  }
+
+  get #isIdle(): boolean {
+    return this.#tasks === 0 && this.leases.size === 0;
+  }
+
+  #send(channel: Channel, command: Command): Promise<unknown> {
+    // What is resent in the background must not open connections again.
+    const refusal = this.#isIdle && this.#refusal();
+    if (refusal) return Promise.reject(refusal);
+    this.#watch();
+    return channel.send(command);
+  }
+
+  #refresh(): void {
+    void this.#polls.refresh();
+    void this.#commands.refresh().then((isNew) => isNew && this.#adapter.topology !== "cluster" && this.#renewAll());
+  }
+
+  /** The server may have restarted or been replaced, so this finds the holds that it has lost. */
+  #renewAll(): void {
+    for (const lease of this.leases) lease.renew();
+  }
+
+  #watch(): NodeJS.Timeout {
+    this.#timer ??= setInterval(() => this.#onTick(), WATCH_MS).unref();
+    return this.#timer;
+  }
+
+  #onTick(): void {
+    const refusal = this.#refusal();
+    if (refusal) for (const wait of this.waits) wait.abandon(refusal);
+    if (this.#isIdle && (refusal || now() - this.#usedAt >= IDLE_MS)) this.#disconnect();
+    else if (this.#commands.isStale || this.#polls.isStale) this.#refresh();
+  }
+
+  #disconnect(): void {
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+    this.#commands.close();
+    this.#polls.close();
   }
 }

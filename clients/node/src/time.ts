@@ -1,4 +1,9 @@
 import { performance } from "node:perf_hooks";
+import * as timers from "node:timers";
+
+/** Leases run on real time, so these are taken before a test can replace them with fake ones. */
+export const { clearInterval, clearTimeout, setImmediate, setInterval } = timers;
+const { setTimeout } = timers;
 
 /** Node runs a longer timer after 1 ms. */
 export const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -17,9 +22,9 @@ export function sleep(ms: number): Promise<void> {
   return new Promise((resolve) => after(ms, resolve));
 }
 
-/** The pause after so many failures in a row. It is spread, so that a crowd does not come back at once. */
-export function backoff(failures: number, longestMs = 200): number {
-  return Math.min(2 ** failures, longestMs) * (0.5 + Math.random() / 2);
+/** The pause after so many failures in a row. It is spread, so that many callers do not come back at once. */
+export function backoff(failures: number): number {
+  return Math.min(2 ** failures, 300) * (0.5 + Math.random() / 2);
 }
 
 export function ignore(): void {}

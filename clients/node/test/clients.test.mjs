@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { forEachClient, openLocks } from "./support/clients.mjs";
+import { forEachClient, isNodeRedis, openLocks, topologiesOf } from "./support/clients.mjs";
 import { occupy, unreachable, untilWaiters } from "./support/locks.mjs";
 import { startCluster, startSentinel, startServer, stopServers, until } from "./support/servers.mjs";
 
@@ -23,6 +23,16 @@ test("a request does not keep a later lock while an earlier one's node is away",
     await ofA.client("UNPAUSE");
   }
   assert.equal(await request, "ran");
+});
+
+test("prefix goes between the client's keyPrefix and the name, and not before guarded keys", async (t) => {
+  const locks = await openLocks(t, "ioredis", { port: server.port, keyPrefix: "app:" }, { prefix: "lock:" });
+  await locks.request("k", async (hold) => {
+    assert.equal(await server.admin.call("LOCK.HELD", "app:lock:k", hold.token), 1);
+    assert.equal(await locks.isLocked("k"), true);
+    await hold.call("SET", "data", "written");
+  });
+  assert.equal(await server.admin.getdel("app:data"), "written");
 });
 
 forEachClient((name) => {
@@ -57,12 +67,17 @@ forEachClient((name) => {
     }
   });
 
-  for (const topology of ["single", "sentinel"]) {
+  for (const [topology, port] of topologiesOf(name, { single: ports.single, sentinel: ports.sentinel })) {
     test(`it locks in the client's database, on ${topology}`, async (t) => {
-      const locks = await openLocks(t, name, { topology, port: ports[topology], database: 3 });
+      const locks = await openLocks(t, name, { topology, port, database: 3 });
       await locks.request("k", async () => assert.match(await server.admin.info("keyspace"), /db3:keys=1/));
     });
   }
+
+  test("a client that is not a Cluster client is named", async (t) => {
+    const locks = await openLocks(t, name, { port: ports.cluster });
+    await assert.rejects(locks.request("{a}", unreachable), { name: "LockError", message: /needs a Cluster client/ });
+  });
 
   test("a database that does not exist is an error, not database 0", async (t) => {
     const locks = await openLocks(t, name, { port: server.port, database: 99 });
@@ -72,7 +87,7 @@ forEachClient((name) => {
 
   test("options that reshape replies do not reach a fence", async (t) => {
     const { RESP_TYPES } = await import("redis");
-    const options = name.startsWith("ioredis")
+    const options = !isNodeRedis(name)
       ? { stringNumbers: true, enableAutoPipelining: true, enableOfflineQueue: false }
       : { RESP: 3, commandOptions: { typeMapping: { [RESP_TYPES.NUMBER]: String } } };
     const locks = await openLocks(t, name, { port: server.port, ...options });

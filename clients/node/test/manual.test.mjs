@@ -14,6 +14,7 @@ const snippets = [...manual.matchAll(/^```js\n(.*?)^```/gms)].map(([, source]) =
 const [program] = snippets;
 const outputs = [
   /^holding with fence \d+\nsold 1\n$/,
+  /^locked: true\n$/,
   /^stopped by LockLostError\n$/,
   /^fence of the other: \d+\n$/,
   /^first\nsecond\n$/,

@@ -1,8 +1,11 @@
 // What is Node's own in a request: its arguments, its nesting, and closing.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { connect } from "node:net";
 import { after, test } from "node:test";
 import { createClient, createClientPool, createCluster } from "redis";
+import { createSentinel as createOldSentinel } from "redis-5";
 import { DeadlockError, Locks } from "redis-lock-client";
 import { openLocks } from "./support/clients.mjs";
 import { occupy, unreachable, untilWaiters } from "./support/locks.mjs";
@@ -33,6 +36,32 @@ test("asking again for a held lock is a deadlock, unless the request is detached
     await untilWaiters(server, "k", 1);
   });
   assert.equal(await later, "ran");
+});
+
+test("a cycle is a deadlock even if the wait is short, and leaves no place", async (t) => {
+  const locks = await open(t);
+  await locks.request("k", async () => {
+    await assert.rejects(locks.request("k", { waitMs: 500 }, unreachable), DeadlockError);
+    await untilWaiters(server, "k", 0);
+  });
+});
+
+test("a request from a socket that was opened under the lock runs after the holder", async (t) => {
+  const locks = await open(t);
+  const order = [];
+  let second;
+  await locks.request("k", async () => {
+    // A driver that connects on first use calls back in this request's async context from then on.
+    const socket = connect(server.port, host).end("PING\r\n");
+    socket.once("data", () => {
+      second = locks.request("k", () => order.push("second"));
+    });
+    await once(socket, "data");
+    await Promise.race([second, untilWaiters(server, "k", 1)]);
+    order.push("first");
+  });
+  await second;
+  assert.deepEqual(order, ["first", "second"]);
 });
 
 test("a guarded call under a shared hold is a mistake, not a loss", async (t) => {
@@ -92,9 +121,11 @@ test("a bad client or setting is named", async () => {
     assert.throws(() => new Locks(wrong), /needs a client of ioredis or node-redis/);
   }
   assert.throws(() => new Locks(Promise.resolve(client)), /await it first/);
-  assert.throws(() => new Locks(client, { maxConnections: 4 }), /maxConnections must be/);
+  assert.throws(() => new Locks(client, { prefix: 4 }), /prefix must be/);
   assert.throws(() => new Locks(client, { label: "x".repeat(65) }), /label must be/);
   assert.throws(() => new Locks(client, { lease: 5 }), /no option "lease"/);
+  const oldSentinel = createOldSentinel({ name: "locks", sentinelRootNodes: [{ host, port: server.port }] });
+  assert.throws(() => new Locks(oldSentinel), /needs node-redis 6/);
   const locks = new Locks(createCluster({ rootNodes: [{ url }] }));
   await assert.rejects(locks.request("k", unreachable), /call its connect\(\) first/);
 });

@@ -72,7 +72,7 @@ test("an abort after the grant leaves the work and its hold alone", async (t) =>
     return hold;
   });
   assert.deepEqual([hold.valid, hold.remainingMs, hold.signal.aborted], [false, 0, false]);
-  await assert.rejects(hold.call("INCR", "late:count"), /its callback has ended/);
+  await assert.rejects(hold.call("INCR", "late:count"), /it has been released/);
 });
 
 for (const names of ["deleted", ["kept", "deleted"]]) {

@@ -40,7 +40,7 @@ for (const name of ["ioredis", "redis"]) {
       const locks = await openLocks(t, name, { port: server.port }, { leaseMs });
       const free = await occupy(server, "k");
       const request = locks.request("k", ({ token }) => server.admin.call("LOCK.HELD", "k", token));
-      await until("its call blocks", async () => (await server.admin.info("clients")).includes("blocked_clients:1"));
+      await until("its poll blocks", async () => (await server.admin.info("clients")).includes("blocked_clients:1"));
       const freed = free();
       stall(leaseMs * 1.5);
       await freed;

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { forEachClient, openLocks } from "./support/clients.mjs";
+import { forEachClient, IOREDIS, openLocks, topologiesOf } from "./support/clients.mjs";
 import { unreachable } from "./support/locks.mjs";
 import {
   freePort,
@@ -24,7 +24,7 @@ await startCluster((index) => {
 });
 
 forEachClient((name) => {
-  for (const [topology, port] of Object.entries(ports)) {
+  for (const [topology, port] of topologiesOf(name, ports)) {
     test(`locks change hands over TLS, on ${topology}`, async (t) => {
       const locks = await openLocks(t, name, { topology, port, ca });
       // In a Cluster they are on different nodes.
@@ -35,8 +35,11 @@ forEachClient((name) => {
     });
   }
 
-  test("a certificate that is not trusted is named, and not tried for ever", async (t) => {
-    const locks = await openLocks(t, name, { port: ports.single, ca: [] });
-    await assert.rejects(locks.request("k", unreachable), { name: "LockError", message: /self.signed certificate/ });
-  });
+  // node-redis's Cluster client would not connect.
+  for (const topology of IOREDIS.includes(name) ? ["single", "cluster"] : ["single"]) {
+    test(`a certificate that is not trusted is named, and not tried for ever, on ${topology}`, async (t) => {
+      const locks = await openLocks(t, name, { topology, port: ports[topology], ca: [] });
+      await assert.rejects(locks.request("k", unreachable), { name: "LockError", message: /self.signed certificate/ });
+    });
+  }
 });

@@ -32,23 +32,36 @@ async function nodeRedis(redis, { topology, port, ca, keyPrefix, ...options }) {
   const client = open[topology]().on("error", () => {});
   // A single one serves without being connected.
   if (topology !== "single") await client.connect();
-  return { client, disconnect: () => topology === "single" || client.destroy() };
+  return { client, disconnect: () => client.isOpen && client.destroy() };
 }
 
-/** Returns a `Locks` that is closed, with its client, when the test ends. */
-export async function openLocks(t, name, clientOptions, locksOptions) {
+/** Returns a client and a `Locks` on it, which are closed when the test ends. */
+export async function open(t, name, clientOptions, locksOptions) {
   const { default: exports } = await import(name);
-  const open = name.startsWith("ioredis") ? ioredis : nodeRedis;
-  const { client, disconnect } = await open(exports, { topology: "single", ...clientOptions });
+  const connect = isNodeRedis(name) ? nodeRedis : ioredis;
+  const { client, disconnect } = await connect(exports, { topology: "single", ...clientOptions });
   let locks;
   t.after(async () => {
     await locks?.close();
     await disconnect();
   });
   locks = new Locks(client, locksOptions);
-  return locks;
+  return { client, locks };
+}
+
+export async function openLocks(...args) {
+  return (await open(...args)).locks;
+}
+
+export const IOREDIS = ["ioredis", "ioredis-5", "iovalkey"];
+export const NODE_REDIS = ["redis", "redis-5"];
+export const isNodeRedis = (name) => NODE_REDIS.includes(name);
+
+/** The entries of `ports` whose topology this client can use. */
+export function topologiesOf(name, ports) {
+  return Object.entries(ports).filter(([topology]) => name !== "redis-5" || topology !== "sentinel");
 }
 
 export function forEachClient(define) {
-  for (const name of ["ioredis", "ioredis-5", "redis", "redis-5"]) describe(name, () => define(name));
+  for (const name of [...IOREDIS, ...NODE_REDIS]) describe(name, () => define(name));
 }

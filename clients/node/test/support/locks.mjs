@@ -18,6 +18,13 @@ export function untilWaiters(server, key, count) {
   return until(`${key} has ${count} waiters`, async () => (await lockInfo(server, key)).waiters === count);
 }
 
+/** Returns the library's warnings, as they come during the test. */
+export function collectWarnings(t) {
+  const warnings = [];
+  t.mock.method(process, "emitWarning", (message) => warnings.push(message));
+  return warnings;
+}
+
 /** Keeps the event loop from turning. */
 export function stall(ms) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);

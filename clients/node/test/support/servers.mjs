@@ -63,6 +63,16 @@ export function startServer(config = "") {
   return start(`save ""\nloadmodule "${module}"\n${config}`);
 }
 
+export async function startReplica(primary, config = "") {
+  await primary.admin.config("SET", "repl-diskless-sync-delay", 0);
+  const replica = await startServer(`replicaof ${host} ${primary.port}\n${config}`);
+  // A new replica is sent nothing until its first acknowledgement.
+  await primary.admin.set("replicated", 1);
+  await until("the replica is online", async () => (await primary.admin.wait(1, 100)) === 1);
+  await primary.admin.del("replicated");
+  return replica;
+}
+
 export function startSentinel(primaryPort, config = "") {
   return start(`sentinel monitor locks ${host} ${primaryPort} 1\n${config}`, "--sentinel");
 }

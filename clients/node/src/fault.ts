@@ -1,21 +1,18 @@
-import { DeadlockError, LockError, LockUnavailableError, quote } from "../errors.js";
+import { DeadlockError, LockError, LockUnavailableError, quote } from "./errors.js";
 
 export type FaultKind =
-  /** The call did not run, and may work later. */
+  /** The command did not run, and may work later. */
   | "unavailable"
-  /** The call may have run. */
+  /** The command may have run. */
   | "unanswered"
-  /** The call ran, but too few replicas have it. */
-  | "unreplicated"
   /** Trying again will not help. */
   | "refused";
 
-const PASSING = /^(TRYAGAIN|LOADING|BUSY|CLUSTERDOWN|NOREPLICAS|MOVED|ASK) /;
-/** The connection is of no more use, though another may be. */
-const DISMISSING = /^(READONLY |UNBLOCKED |MASTERDOWN |ERR max number of clients)/;
+const TEMPORARY =
+  /^(TRYAGAIN|LOADING|BUSY|NOREPLICAS|MOVED|ASK|CLUSTERDOWN|READONLY|UNBLOCKED|MASTERDOWN|NOMAILBOX|ERR max number of clients)\b/;
 const BAD_TLS = /CERT|SELF_SIGNED|^UNABLE_TO_|^ERR_(TLS|SSL|OSSL)_/;
 
-/** Why a call has no result. Users get it as one of the public errors. */
+/** Why a command has no result. Users get it as one of the public errors. */
 export class Fault extends Error {
   constructor(
     readonly kind: FaultKind,
@@ -32,32 +29,30 @@ export class Fault extends Error {
     if (error instanceof Fault) return error;
     const { message = String(error), code: systemCode = "" } = Object(error) as NodeJS.ErrnoException;
     const code = /^[A-Z]{3,}(?= )/.exec(message)?.[0];
-    if (code === undefined) {
-      const kind = BAD_TLS.test(systemCode) ? "refused" : otherwise;
-      return new Fault(kind, message || systemCode, undefined, { cause: error });
-    }
-    // It is not kept as the cause: ioredis attaches the command, which may have a password.
-    return new Fault(PASSING.test(message) || DISMISSING.test(message) ? "unavailable" : "refused", message, code);
+    // A server's error is not kept as the cause: ioredis attaches the command, which may have a password.
+    if (code) return new Fault(TEMPORARY.test(message) ? "unavailable" : "refused", message, code);
+    const kind = BAD_TLS.test(systemCode) ? "refused" : otherwise;
+    return new Fault(kind, message || systemCode, undefined, { cause: error });
   }
 
-  get isPassing(): boolean {
-    return this.kind === "unavailable" || this.kind === "unanswered";
+  get isTemporary(): boolean {
+    return this.kind !== "refused";
   }
 
-  get isDismissal(): boolean {
-    return DISMISSING.test(this.message);
+  get isLoss(): boolean {
+    return this.code === "NOTHELD" || this.code === "WRONGTYPE";
   }
 
   /** `action` is such as "acquire". */
   toError(action: string, name: string | readonly string[]): LockError {
-    const Class = this.code === "DEADLOCK" ? DeadlockError : this.kind === "refused" ? LockError : LockUnavailableError;
+    const Class = this.code === "DEADLOCK" ? DeadlockError : this.isTemporary ? LockUnavailableError : LockError;
     return new Class(`Cannot ${action} ${quote(name)}: ${this.#explain()}`, this.cause ? { cause: this.cause } : {});
   }
 
   #explain(): string {
     if (/^ERR unknown command .LOCK\./.test(this.message)) return "the server has not loaded the lock module";
     if (this.message.startsWith("ERR unknown option")) {
-      return `the server's lock module is too old, so upgrade it (${this.message})`;
+      return `the server's lock module is too old: this library needs 0.3.0 or later (${this.message})`;
     }
     if (this.code === "WRONGTYPE") return `the key holds another type of value (${this.message})`;
     return this.message;
