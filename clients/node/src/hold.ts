@@ -7,7 +7,6 @@ import { LockError, quote } from "./errors.js";
 import { Fault } from "./fault.js";
 import type { Lease } from "./lease.js";
 import { type LockMode, mistake } from "./options.js";
-import { canonical } from "./several.js";
 
 interface Validity {
   /** Aborts, with a `LockLostError`, before anybody else can have the lock. A release does not abort it. */
@@ -136,7 +135,7 @@ export class SeveralHolds extends Watched implements MultiHold {
   }
 
   get(name: string): Hold {
-    const hold = this.#holds.get(canonical(name));
+    const hold = this.#holds.get(String(name).toWellFormed());
     if (hold) return hold;
     throw new TypeError(`${quote(name)} is not among the names of this request`);
   }

@@ -53,8 +53,9 @@ export class Session {
     this.#polls = new Channel(() => new Link(adapter, settings.timeoutMs + POLL_MS, onBreak));
   }
 
+  /** A lone surrogate is sent as U+FFFD, and Cluster clients would look for it in another slot. */
   keyOf(name: string): string {
-    return this.keyPrefix + this.settings.prefix + name;
+    return (this.keyPrefix + this.settings.prefix + name).toWellFormed();
   }
 
   newToken(): string {

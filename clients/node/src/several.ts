@@ -30,12 +30,8 @@ export async function acquireAll(
 }
 
 /** A lone surrogate is sent as U+FFFD, so names that differ only in those are one key. */
-export function canonical(name: string): string {
-  return Buffer.from(name).toString();
-}
-
 function inByteOrder(names: readonly string[]): string[] {
-  return [...new Set(names.map(canonical))]
+  return [...new Set(names.map((name) => name.toWellFormed()))]
     .map((name) => Buffer.from(name))
     .sort(Buffer.compare)
     .map(String);

@@ -25,7 +25,7 @@ test("holds, waits and new requests leave a primary that the client has left", a
     await untilWaiters(primary, name, 1);
     await until("the replica has the hold", () => replica.admin.exists(name));
   }
-  await until("the clients have subscribed", async () => (await admin.pubsub("NUMSUB", "+switch-master"))[1] === 3);
+  await until("the clients have subscribed", async () => (await admin.client("LIST")).match(/ sub=1 /g)?.length === 3);
   await until("it fails over", () => admin.call("SENTINEL", "FAILOVER", "locks").catch(() => false));
   for (const { name, locks, hold, waiting } of users) {
     await untilWaiters(replica, name, 1);

@@ -16,6 +16,8 @@ const ports = { single: await freePort(), sentinel: await freePort(), cluster: a
 const clusterPorts = [ports.cluster, await freePort()];
 after(stopServers);
 await startServer(`${config}tls-port ${ports.single}`);
+const mutualPort = await freePort();
+await startServer(`${config}tls-auth-clients yes\ntls-port ${mutualPort}`);
 await startSentinel(ports.single, `${config}tls-port ${ports.sentinel}\ntls-replication yes`);
 // The bus stays plain, and the nodes name their TLS ports.
 await startCluster((index) => {
@@ -35,10 +37,15 @@ forEachClient((name) => {
     });
   }
 
+  test("a missing client certificate is named, and not tried for ever", async (t) => {
+    const locks = await openLocks(t, name, { port: mutualPort, ca, lazyConnect: true });
+    await assert.rejects(locks.request("k", unreachable), { name: "LockError", message: /certificate required/ });
+  });
+
   // node-redis's Cluster client would not connect.
   for (const topology of IOREDIS.includes(name) ? ["single", "cluster"] : ["single"]) {
     test(`a certificate that is not trusted is named, and not tried for ever, on ${topology}`, async (t) => {
-      const locks = await openLocks(t, name, { topology, port: ports[topology], ca: [] });
+      const locks = await openLocks(t, name, { topology, port: ports[topology], ca: [], lazyConnect: true });
       await assert.rejects(locks.request("k", unreachable), { name: "LockError", message: /self.signed certificate/ });
     });
   }

@@ -1,6 +1,6 @@
 import * as net from "node:net";
 import * as tls from "node:tls";
-import type { Cluster, Command as IoredisCommand, Redis, RedisOptions, SentinelAddress } from "ioredis";
+import type { Cluster, Redis, RedisOptions, SentinelAddress } from "ioredis";
 import { setImmediate } from "../time.js";
 import type { Adapter, Connection } from "./adapter.js";
 
@@ -128,25 +128,30 @@ function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
       copy.connect().then(resolve, reject);
     });
     known = copy.nodes();
-    const { Command } = (known[0] as Redis).constructor as typeof Redis;
+    routeByKey(copy);
     return {
-      send([name, key, ...args]) {
+      send(command) {
         streams.forEach(batchWrites);
-        const command = new Command(name, [key, ...args], { replyEncoding: "utf8" });
-        command.getKeys = () => [key];
-        return sendToCluster(copy, command);
+        return copy.call(...command);
       },
     };
   };
 }
 
-/** ioredis would resend after other errors too, to any node. No option stops that for TRYAGAIN. */
-function sendToCluster(cluster: Cluster, command: IoredisCommand): Promise<unknown> {
-  const fail = command.reject;
-  cluster.sendCommand(command);
-  const redirect = command.reject;
-  command.reject = (error) => (/^(MOVED|ASK) /.test(error.message) ? redirect(error) : fail(error));
-  return command.promise;
+/**
+ * ioredis does not know where our commands have their key. And it would resend them after more errors than
+ * redirections, to any node: no option stops that for TRYAGAIN.
+ */
+function routeByKey(cluster: Cluster): void {
+  const sendCommand = cluster.sendCommand.bind(cluster);
+  cluster.sendCommand = (command) => {
+    command.getKeys = () => [command.args[0] as string];
+    const fail = command.reject;
+    sendCommand(command);
+    const redirect = command.reject;
+    command.reject = (error) => (/^(MOVED|ASK) /.test(error.message) ? redirect(error) : fail(error));
+    return command.promise;
+  };
 }
 
 /** The default connector waits for `process.nextTick`, which Jest's fake timers stop. */
