@@ -85,22 +85,22 @@ export class Acquisition implements Owner {
   }
 
   #ask(until: number, holding: readonly Lease[]): Promise<Answer> {
-    const asked = this.#call.sendWithMailbox(() => this.#command(until, holding));
+    const asked = this.#call.send(() => this.#command(until, holding));
     if (holding.length === 0) return asked;
     return asked.catch(async (fault: Fault) => {
       if (fault.code !== "DEADLOCK") throw fault;
       this.#isKnown = true;
       const cycleEnd = Math.min(until, now() + CYCLE_MS);
-      const answer = await this.#call.sendWithMailbox(() => [...this.#command(cycleEnd, []), "KEEPPLACE", "1000"]);
+      const answer = await this.#call.send(() => [...this.#command(cycleEnd, []), "KEEPPLACE", "1000"]);
       if (answer.reply !== null) return answer;
       // Only a call that would wait is checked for a cycle.
-      return this.#call.sendWithMailbox(() => this.#command(Math.max(until, now() + 10), holding));
+      return this.#call.send(() => this.#command(Math.max(until, now() + 10), holding));
     });
   }
 
   #command(until: number, holding: readonly Lease[]): Command {
     this.#copies++;
-    const command: [...Command] = ["LOCK.ACQUIRE", this.key, this.token, ...this.terms.words];
+    const command: Command = ["LOCK.ACQUIRE", this.key, this.token, ...this.terms.words];
     const leftMs = Math.ceil(until - now());
     if (leftMs <= 0) return command;
     command.push("BLOCK", leftMs === Infinity ? "0" : `${Math.min(leftMs, LONGEST_TIMER_MS)}`);
@@ -116,11 +116,11 @@ export class Acquisition implements Owner {
       // one as long as the lease.
       if (terms.minHoldMs && terms.minHoldMs > terms.leaseMs) {
         const words = ["DEPTH", "1", "FENCE", `${fence}`, "MINHOLD", `${terms.minHoldMs}`];
-        await this.#call.send(["LOCK.RELEASE", key, token, ...words]);
+        await this.#call.send(() => ["LOCK.RELEASE", key, token, ...words]);
       }
       // If an earlier copy began the hold, only RENEW can say what is left of its maximum.
       if (!terms.maxHoldMs || this.#copies === 1) return safeEnd(grant, terms.leaseMs);
-      const answer = await this.#call.sendWithMailbox(() => renewal(this, fence, terms.leaseMs));
+      const answer = await this.#call.send(() => renewal(this, fence, terms.leaseMs));
       return safeEnd(answer, integer(answer.reply));
     } catch (error) {
       if (Fault.from(error).code === "NOTHELD") return 0;

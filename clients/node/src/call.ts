@@ -1,13 +1,18 @@
 import type { Command } from "./adapters/adapter.js";
 import { Fault, silence } from "./fault.js";
+import type { Receiver } from "./link.js";
 import type { Answer, Recipient } from "./mailbox.js";
 import type { Session } from "./session.js";
-import { after, backoff, clearTimeout, now } from "./time.js";
+import { after, backoff, clearTimeout, ignore, now } from "./time.js";
 
+const LATER = "LATER ";
 const GIVEN_UP = new Fault("refused", "the call was given up");
 
-/** Sends one caller's commands for a key, one at a time, each until it has an answer. It rejects with `Fault`s. */
-export class Call implements Recipient {
+/**
+ * Sends one caller's commands for a key, one at a time, and resends each until it has an answer. It rejects with
+ * `Fault`s. It uses callbacks, because promises are most of a lock's cost once `AsyncLocalStorage` is on.
+ */
+export class Call implements Receiver, Recipient {
   readonly key: string;
   /** A command was sent whose outcome is not known. */
   isInDoubt = false;
@@ -17,116 +22,134 @@ export class Call implements Recipient {
   mayResend: ((fault: Fault) => boolean) | undefined;
 
   readonly #session: Session;
-  /** Its id in the mailbox, while it has one. */
+  #build!: () => Command;
+  #resolve: (answer: Answer) => void = ignore;
+  #reject: (fault: Fault) => void = ignore;
+  #failures = 0;
+  #sentAt = 0;
+  /** Its id in the mailbox. */
   #id: string | undefined;
-  #outcome: Answer | Fault | undefined;
-  #wake: (() => void) | undefined;
+  /** An answer from the mailbox that came before its LATER. */
+  #early: Answer | Fault | undefined;
+  /** While it waits for the mailbox, this is who waits in its box. */
+  #waiting: Set<Recipient> | undefined;
+  /** While it waits to be resent. */
+  #pause: NodeJS.Timeout | undefined;
 
   constructor(session: Session, key: string) {
     this.#session = session;
     this.key = key;
   }
 
-  /** For a command that never waits in the server. */
-  async send(command: Command): Promise<unknown> {
-    return (await this.#resend(() => command, false)).reply;
-  }
-
-  /** For ACQUIRE and RENEW. The command is built for each copy, since what is left of a wait shrinks. */
-  sendWithMailbox(build: () => Command): Promise<Answer> {
-    return this.#resend(build, true);
+  /** The command is built for each copy, since what is left of a wait shrinks. */
+  send(build: () => Command): Promise<Answer> {
+    return new Promise((resolve, reject) => this.#start(build, resolve, reject));
   }
 
   /**
-   * The same as `send`, as a task of the session that settles within `limitMs`. After that the command is still resent,
+   * Resolves to the reply, as a task of the session that ends within `limitMs`. After that the command is still resent,
    * in the background, until `resendMs` have passed.
    */
   sendWithin(command: Command, limitMs: number, resendMs = 0): Promise<unknown> {
     const session = this.#session;
     session.begin();
     return new Promise((resolve, reject) => {
+      let isLate = false;
+      const finish = <T>(settle: (value: T) => void, value: T): void => {
+        clearTimeout(timer);
+        settle(value);
+        if (!isLate) session.end();
+      };
       let timer = after(limitMs, () => {
-        reject(this.obstacle ?? silence(session.settings.timeoutMs));
-        if (resendMs > limitMs) timer = after(resendMs - limitMs, () => this.abandon());
-        else this.abandon();
+        finish(reject, this.obstacle ?? silence(session.settings.timeoutMs));
+        isLate = true;
+        timer = after(resendMs - limitMs, () => this.abandon());
+        if (resendMs <= limitMs) this.abandon();
       });
-      void this.send(command)
-        .then(resolve, reject)
-        .then(() => clearTimeout(timer));
-    }).finally(() => session.end());
+      this.#start(
+        () => command,
+        ({ reply }) => finish(resolve, reply),
+        (fault) => finish(reject, fault),
+      );
+    });
   }
 
   /** Nothing more is sent. A command that is on its way is still awaited, so that the next cannot overtake it. */
   abandon(): void {
     this.isAbandoned = true;
-    this.#wake?.();
+    if (this.#waiting) this.deliver(GIVEN_UP);
+    else if (this.#pause) this.#transmit();
+  }
+
+  onReply(reply: unknown): void {
+    if (!this.#id || typeof reply !== "string" || !reply.startsWith(LATER)) {
+      this.#settle({ reply, sentAt: this.#sentAt });
+      return;
+    }
+    this.#waiting = this.#session.mailbox.watch(reply.slice(LATER.length), this);
+    if (this.#early || this.isAbandoned) this.deliver(this.#early ?? GIVEN_UP);
   }
 
   deliver(outcome: Answer | Fault): void {
-    this.#outcome ??= outcome;
-    this.#wake?.();
+    this.#early = this.#waiting ? undefined : outcome;
+    if (!this.#waiting) return;
+    this.#waiting.delete(this);
+    this.#waiting = undefined;
+    // It may be only the poll that failed.
+    this.isInDoubt ||= outcome instanceof Fault;
+    if (outcome instanceof Fault) this.onFault(outcome);
+    else this.#settle(outcome);
   }
 
-  async #resend(build: () => Command, usesMailbox: boolean): Promise<Answer> {
+  onFault(error: Fault): void {
+    const fault = this.#session.diagnose(error);
+    this.obstacle = fault;
+    this.isInDoubt ||= fault.kind === "unanswered";
+    if (!fault.isTemporary || this.isAbandoned || this.mayResend?.(fault) === false) this.#settle(fault);
+    // The calls of a lost box keep their order.
+    else if (fault.code === "NOMAILBOX") this.#transmit();
+    else {
+      // A copy keeps its id, and so its place. After an answer it is a new call.
+      if (fault.code) this.#leaveMailbox();
+      this.#pause = after(backoff(++this.#failures), () => this.#transmit());
+    }
+  }
+
+  #start(build: () => Command, resolve: (answer: Answer) => void, reject: (fault: Fault) => void): void {
+    this.#build = build;
+    this.#resolve = resolve;
+    this.#reject = reject;
+    this.#transmit();
+  }
+
+  #transmit(): void {
+    clearTimeout(this.#pause);
+    this.#pause = undefined;
+    if (this.isAbandoned) {
+      this.#settle(this.obstacle ?? GIVEN_UP);
+      return;
+    }
     const { mailbox, settings } = this.#session;
-    try {
-      for (let failures = 1; !this.isAbandoned; failures++) {
-        try {
-          let command = build();
-          if (usesMailbox) {
-            this.#id ??= mailbox.register(this);
-            command = [...command, ...settings.replicasWords, "MAILBOX", mailbox.name, this.#id];
-          }
-          const sentAt = now();
-          const reply = await this.#session.send(command);
-          const isLater = usesMailbox && typeof reply === "string" && reply.startsWith("LATER ");
-          const answer = isLater ? await this.#awaitAnswer(reply.slice("LATER ".length)) : { reply, sentAt };
-          this.obstacle = undefined;
-          return answer;
-        } catch (error) {
-          const fault = this.#session.diagnose(error);
-          this.obstacle = fault;
-          this.isInDoubt ||= fault.kind === "unanswered";
-          if (!fault.isTemporary || this.mayResend?.(fault) === false) throw fault;
-          // A copy keeps its id, and so its place. After an answer it is a new call.
-          if (fault.code && fault.code !== "NOMAILBOX") this.#leaveMailbox();
-          // The calls of a lost box are sent again in their order.
-          if (fault.code !== "NOMAILBOX" && !this.isAbandoned) await this.#sleep(backoff(failures));
-        }
-      }
-      throw this.obstacle ?? silence(settings.timeoutMs);
-    } finally {
-      this.#leaveMailbox();
+    const command = this.#build();
+    // Without MAILBOX these two would block the connection while replicas confirm them.
+    if (command[0] === "LOCK.ACQUIRE" || command[0] === "LOCK.RENEW") {
+      this.#id ??= mailbox.register(this);
+      command.push(...settings.replicasWords, "MAILBOX", mailbox.name, this.#id);
     }
+    this.#sentAt = now();
+    this.#session.send(command, this);
   }
 
-  async #awaitAnswer(box: string): Promise<Answer> {
-    if (!this.#outcome && !this.isAbandoned) {
-      const waiting = this.#session.mailbox.watch(box, this);
-      await this.#sleep();
-      waiting.delete(this);
-    }
-    const outcome = this.#outcome ?? GIVEN_UP;
-    this.#outcome = undefined;
-    if (!(outcome instanceof Fault)) return outcome;
-    // Only the poll may have failed.
-    this.isInDoubt = true;
-    throw outcome;
+  #settle(outcome: Answer | Fault): void {
+    this.#leaveMailbox();
+    this.obstacle = outcome instanceof Fault ? outcome : undefined;
+    if (outcome instanceof Fault) this.#reject(outcome);
+    else this.#resolve(outcome);
   }
 
   #leaveMailbox(): void {
     if (this.#id) this.#session.mailbox.unregister(this.#id);
     this.#id = undefined;
-    this.#outcome = undefined;
-  }
-
-  #sleep(ms?: number): Promise<void> {
-    return new Promise((resolve) => {
-      const timer = ms === undefined ? undefined : after(ms, resolve);
-      this.#wake = () => {
-        clearTimeout(timer);
-        resolve();
-      };
-    });
+    this.#early = undefined;
   }
 }

@@ -1,5 +1,5 @@
 import type { Command } from "./adapters/adapter.js";
-import type { Link } from "./link.js";
+import type { Link, Receiver } from "./link.js";
 import { now } from "./time.js";
 
 /** However many callers try again, a server that refuses connections is asked only this often. */
@@ -22,12 +22,12 @@ export class Channel {
     return !this.#link?.fault && this.#link?.connection?.isStale?.() === true;
   }
 
-  send(command: Command): Promise<unknown> {
+  send(command: Command, receiver: Receiver): void {
     let link = this.#link;
     if (!link || (link.fault && (link.connection || now() - link.openedAt >= RECONNECT_MS))) {
       link = this.#link = this.#open();
     }
-    return link.send(command);
+    link.send(command, receiver);
   }
 
   /** Finds the primaries again, on a new link. The old one serves until that is ready. Resolves to whether it did. */
@@ -38,7 +38,7 @@ export class Channel {
     this.#refreshedAt = now();
     const link = this.#open();
     this.#spare = link;
-    await link.ready.catch(() => {});
+    await link.opened;
     if (this.#link !== old) link.close();
     if (link.fault) return false;
     [this.#link, this.#spare] = [link, old];

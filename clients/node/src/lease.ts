@@ -1,11 +1,13 @@
 import type { Command } from "./adapters/adapter.js";
 import { Call } from "./call.js";
 import { LockLostError, quote, warn } from "./errors.js";
-import { Fault, integer } from "./fault.js";
+import { Fault } from "./fault.js";
 import type { Answer } from "./mailbox.js";
 import type { Terms } from "./options.js";
 import type { Session } from "./session.js";
 import { after, clearTimeout, ignore, now } from "./time.js";
+
+const RETRY_MS = 10;
 
 /** Who asks for which lock, and how. */
 export interface Owner {
@@ -42,6 +44,7 @@ export class Lease {
   #isRenewed: boolean;
   #isInUse = false;
   #timer: NodeJS.Timeout | undefined;
+  #timerAt = Infinity;
   /** The renewal that is under way. */
   #renewal: Call | undefined;
   #obstacle: Fault | undefined;
@@ -67,7 +70,6 @@ export class Lease {
 
   stopRenewing(): void {
     this.#isRenewed = false;
-    this.#schedule();
   }
 
   /** It reads the clock, so it is right even before the timers have run after a stall. A loss is final. */
@@ -98,31 +100,12 @@ export class Lease {
   }
 
   /** The outcome shows in the lease's state. If it is not being renewed, this only checks that the server still has it. */
-  async renew(): Promise<void> {
-    if (this.#renewal || this.remainingMs() === 0) return;
+  renew(): Promise<void> | undefined {
+    if (this.#renewal || this.remainingMs() === 0) return undefined;
     const { session, terms, key } = this.owner;
     this.#renewal = new Call(session, key);
-    this.#schedule();
-    let pauseMs = terms.leaseMs / 9;
-    try {
-      const build = () => renewal(this.owner, this.fence, this.#isRenewed ? terms.leaseMs : 1);
-      const answer = await this.#renewal.sendWithMailbox(build);
-      const validUntil = safeEnd(answer, integer(answer.reply));
-      this.#obstacle = undefined;
-      if (validUntil <= now()) {
-        // The key may only have moved. The next renewal tells.
-        pauseMs = 10;
-      } else if (!this.loss()) {
-        this.#validUntil = validUntil;
-        pauseMs = answer.sentAt + terms.leaseMs / 3 - now();
-      }
-    } catch (error) {
-      this.#obstacle = Fault.from(error);
-      if (this.#obstacle.isLoss) this.lose(`the server no longer has the hold (${this.#obstacle.message})`);
-    }
-    this.#renewal = undefined;
-    this.#renewAt = now() + pauseMs;
-    this.#schedule();
+    this.#renewAt = now() + terms.leaseMs / 3;
+    return this.#renewal.send(this.#command).then(this.#onRenewed, this.#onNotRenewed);
   }
 
   /** Rejects if the hold was lost. Without an answer, the command is resent for as long as the lease may last. */
@@ -158,16 +141,41 @@ export class Lease {
     this.owner.session.leases.delete(this);
   }
 
-  /** One timer serves for the next renewal and, while that is under way, for the end of the lease. */
+  readonly #command = (): Command => renewal(this.owner, this.fence, this.#isRenewed ? this.owner.terms.leaseMs : 1);
+
+  readonly #onRenewed = (answer: Answer): void => {
+    const validUntil = typeof answer.reply === "number" ? safeEnd(answer, answer.reply) : 0;
+    // With no time left, the key may only have moved. The next renewal tells.
+    if (validUntil <= now()) this.#renewAt = now() + RETRY_MS;
+    else if (!this.loss()) this.#validUntil = validUntil;
+    this.#renewal = undefined;
+    this.#obstacle = undefined;
+    this.#schedule();
+  };
+
+  readonly #onNotRenewed = (fault: Fault): void => {
+    if (fault.isLoss) this.lose(`the server no longer has the hold (${fault.message})`);
+    this.#renewAt = now() + this.owner.terms.leaseMs / 9;
+    this.#renewal = undefined;
+    this.#obstacle = fault;
+    this.#schedule();
+  };
+
+  /** One timer serves for the next renewal and for the end of the lease. If it is early, it is set again. */
   #schedule(): void {
+    const isOverdue = this.#renewal && this.#renewAt <= now() + 1;
+    const at = this.#isRenewed && !isOverdue ? Math.min(this.#renewAt, this.#validUntil) : this.#validUntil;
+    if (this.#loss || this.isReleased || at >= this.#timerAt) return;
     clearTimeout(this.#timer);
-    if (this.#loss || this.isReleased) return;
-    const renewAt = this.#isRenewed && !this.#renewal ? this.#renewAt : Infinity;
-    this.#timer = after(Math.min(renewAt, this.#validUntil) - now(), () => {
-      if (now() >= renewAt - 1) void this.renew();
-      else if (!this.loss()) this.#schedule();
-    });
+    this.#timerAt = at;
+    this.#timer = after(at - now(), this.#onTimer);
   }
+
+  readonly #onTimer = (): void => {
+    this.#timerAt = Infinity;
+    if (this.#isRenewed && now() >= this.#renewAt - 1) void this.renew();
+    if (!this.loss()) this.#schedule();
+  };
 
   #whyExpired(): string {
     if (!this.#isRenewed) return this.owner.terms.renew ? "its hold was forgotten" : "its fixed lease has ended";

@@ -1,20 +1,27 @@
 import { setMaxListeners } from "node:events";
 import type { Adapter, Command, Connection } from "./adapters/adapter.js";
 import { Fault, silence } from "./fault.js";
-import { clearInterval, ignore, now, setInterval } from "./time.js";
+import { clearInterval, now, setInterval } from "./time.js";
 
 /** A timeout is counted in ticks of a timer, so that a stall of the event loop is not taken for a silent server. */
 const TICKS = 10;
 
-interface Pending {
-  readonly sentAtTick: number;
-  readonly reject: (fault: Fault) => void;
+/** It hears once of each command's outcome. */
+export interface Receiver {
+  onReply(reply: unknown): void;
+  onFault(fault: Fault): void;
 }
 
-/** One connection of the adapter, from its opening to its end, with a time limit on each reply. It rejects with `Fault`s. */
+interface Pending {
+  readonly sentAtTick: number;
+  readonly receiver: Receiver;
+}
+
+/** One connection of the adapter, from its opening to its end, with a time limit on each reply. */
 export class Link {
   readonly openedAt = now();
-  readonly ready: Promise<void>;
+  /** It resolves when the link is ready, or has ended. */
+  readonly opened: Promise<void>;
   /** It is set once the link is ready. */
   connection: Connection | undefined;
   /** Why it has ended, for commands that it did not send. */
@@ -37,21 +44,25 @@ export class Link {
     this.#onBreak = onBreak;
     // Each node's socket listens.
     setMaxListeners(0, this.#closer.signal);
-    this.ready = this.#limit(adapter.connect(this.#closer.signal, (error) => this.#break(error))).then(
-      (connection) => {
-        this.connection = connection;
-      },
-      (fault) => {
-        this.close(fault);
-        throw this.fault;
-      },
-    );
-    this.ready.catch(ignore);
+    this.opened = new Promise((resolve) => {
+      const connecting = adapter.connect(this.#closer.signal, (error) => this.#break(error));
+      this.#expect(connecting, {
+        onReply: (connection) => {
+          this.connection = connection as Connection;
+          resolve();
+        },
+        onFault: (fault) => {
+          this.close(fault);
+          resolve();
+        },
+      });
+    });
   }
 
-  send(command: Command): Promise<unknown> {
-    if (this.fault) return Promise.reject(this.fault);
-    return this.connection ? this.#limit(this.connection.send(command)) : this.ready.then(() => this.send(command));
+  send(command: Command, receiver: Receiver): void {
+    if (this.fault) receiver.onFault(this.fault);
+    else if (this.connection) this.#expect(this.connection.send(command), receiver);
+    else void this.opened.then(() => this.send(command, receiver));
   }
 
   /** Closes it when its commands have their replies. */
@@ -64,11 +75,10 @@ export class Link {
     if (this.fault) return;
     const { kind, message, code, cause } = reason;
     this.fault = kind === "unanswered" ? new Fault("unavailable", message, code, { cause }) : reason;
-    const unanswered = this.connection ? new Fault("unanswered", message, undefined, { cause }) : reason;
-    for (const { reject } of this.#pending) reject(unanswered);
-    this.#pending.clear();
+    const unanswered = new Fault("unanswered", message, undefined, { cause });
     clearInterval(this.#timer);
     this.#closer.abort();
+    for (const pending of this.#pending) this.#fail(pending, unanswered);
   }
 
   #break(error: unknown): void {
@@ -78,20 +88,22 @@ export class Link {
     if (this.connection && !this.#isRetired) this.#onBreak();
   }
 
-  #limit<T>(reply: Promise<T>): Promise<T> {
+  #expect(reply: Promise<unknown>, receiver: Receiver): void {
     this.#timer ??= setInterval(() => this.#onTick(), this.#timeoutMs / TICKS).unref();
-    return new Promise((resolve, reject) => {
-      const pending = { sentAtTick: this.#tick, reject };
-      this.#pending.add(pending);
-      reply.then(
-        (value) => this.#pending.delete(pending) && resolve(value),
-        (error) => {
-          const fault = Fault.from(error, "unanswered");
-          if (!fault.code && this.#adapter.topology !== "cluster") this.#break(fault);
-          else if (this.#pending.delete(pending)) reject(fault);
-        },
-      );
-    });
+    const pending = { sentAtTick: this.#tick, receiver };
+    this.#pending.add(pending);
+    reply.then(
+      (value) => this.#pending.delete(pending) && receiver.onReply(value),
+      (error) => {
+        const fault = Fault.from(error, "unanswered");
+        if (fault.code || this.#adapter.topology === "cluster") this.#fail(pending, fault);
+        else this.#break(fault);
+      },
+    );
+  }
+
+  #fail(pending: Pending, fault: Fault): void {
+    if (this.#pending.delete(pending)) pending.receiver.onFault(fault);
   }
 
   /** A command's time runs only while it is the oldest, since the server answers a long queue in order. */
@@ -105,11 +117,9 @@ export class Link {
       if (this.#isRetired) this.close();
     } else if (this.#tick - this.#oldestSinceTick >= TICKS) {
       const fault = silence(this.#timeoutMs);
-      for (const pending of this.#pending) {
-        if (this.#tick - pending.sentAtTick > TICKS && this.#pending.delete(pending)) pending.reject(fault);
-      }
       if (this.#isRetired) this.close(fault);
       else if (this.#adapter.topology !== "cluster") this.#break(fault);
+      for (const pending of this.#pending) if (this.#tick - pending.sentAtTick > TICKS) this.#fail(pending, fault);
     }
   }
 }

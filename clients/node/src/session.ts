@@ -4,7 +4,7 @@ import { hostname } from "node:os";
 import type { Adapter, Command } from "./adapters/adapter.js";
 import { Channel } from "./channel.js";
 import { Fault } from "./fault.js";
-import { Link } from "./link.js";
+import { Link, type Receiver } from "./link.js";
 import { Mailbox, POLL_MS } from "./mailbox.js";
 import type { Settings } from "./options.js";
 import { clearInterval, now, setInterval } from "./time.js";
@@ -20,9 +20,7 @@ export class Session {
   readonly settings: Settings;
   /** The client's. */
   readonly keyPrefix: string;
-  readonly mailbox = new Mailbox((poll) =>
-    this.#send(this.#polls, poll).catch((error) => Promise.reject(this.diagnose(error))),
-  );
+  readonly mailbox = new Mailbox((poll) => this.#poll(poll));
   readonly leases = new Set<{ renew(): unknown }>();
   readonly waits = new Set<{ abandon(reason: unknown): void }>();
 
@@ -67,15 +65,21 @@ export class Session {
     if (refusal) throw refusal;
   }
 
-  /** One attempt, which rejects with a `Fault`. */
-  send(command: Command): Promise<unknown> {
-    return this.#send(this.#commands, command);
+  /** One attempt. */
+  send(command: Command, receiver: Receiver, channel = this.#commands): void {
+    // What is resent in the background must not open connections again.
+    const refusal = this.#isIdle && this.#refusal();
+    if (refusal) {
+      receiver.onFault(refusal);
+      return;
+    }
+    this.#watch();
+    channel.send(command, receiver);
   }
 
   /** Starts a refresh, if new connections may not meet this error. */
-  diagnose(error: unknown): Fault {
+  diagnose(fault: Fault): Fault {
     const { topology } = this.#adapter;
-    const fault = Fault.from(error);
     const { code, message } = fault;
     if (code === "MOVED" && topology !== "cluster")
       return new Fault("refused", `it needs a Cluster client (${message})`);
@@ -119,12 +123,10 @@ export class Session {
     return this.#tasks === 0 && this.leases.size === 0;
   }
 
-  #send(channel: Channel, command: Command): Promise<unknown> {
-    // What is resent in the background must not open connections again.
-    const refusal = this.#isIdle && this.#refusal();
-    if (refusal) return Promise.reject(refusal);
-    this.#watch();
-    return channel.send(command);
+  #poll(command: Command): Promise<unknown> {
+    return new Promise((onReply, reject) => {
+      this.send(command, { onReply, onFault: (fault) => reject(this.diagnose(fault)) }, this.#polls);
+    });
   }
 
   #refresh(): void {

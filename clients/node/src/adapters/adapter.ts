@@ -1,4 +1,4 @@
-export type Command = readonly [name: string, key: string, ...args: (string | Buffer)[]];
+export type Command = [name: string, key: string, ...args: (string | Buffer)[]];
 
 /** All that the library knows of the user's Redis client. */
 export interface Adapter {

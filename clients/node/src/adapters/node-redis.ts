@@ -133,7 +133,7 @@ function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
     copy.on("node-ready", () => (known = clientsOf(copy)));
     await copy.connect().catch((error) => Promise.reject(cause ?? error));
     hasFailed = false;
-    return { send: (command) => copy.sendCommand(command[1], false, [...command]) };
+    return { send: (command) => copy.sendCommand(command[1], false, command) };
   };
 }
 

@@ -8,7 +8,8 @@ function ioredis({ Cluster, Redis }, { topology, port, ca, database, ...options 
   const tls = ca === undefined ? undefined : { ca };
   const open = {
     single: () => new Redis({ host, port, tls, db: database, ...options }),
-    cluster: () => new Cluster([{ host, port }], { redisOptions: { tls, ...options }, lazyConnect: options.lazyConnect }),
+    cluster: () =>
+      new Cluster([{ host, port }], { redisOptions: { tls, ...options }, lazyConnect: options.lazyConnect }),
     sentinel: () => {
       const secure = tls && { tls, sentinelTLS: tls, enableTLSForSentinelMode: true };
       return new Redis({ sentinels: [{ host, port }], name: "locks", db: database, ...secure, ...options });
