@@ -32,7 +32,16 @@ function nodeRedis({ createClient, createCluster, createSentinel }) {
     const connected = client.connect();
     // A single client tries for ever, even with a wrong password.
     if (topology === "single") connected.catch(() => {});
-    else await connected;
+    else {
+      // A Sentinel client tries a refused password 17 times, and then says only that no Sentinel is available.
+      const refused = new Promise((_, reject) => {
+        client.on("error", (error) => /^(NOAUTH|WRONGPASS) /.test(error.message) && reject(error));
+      });
+      await Promise.race([connected, refused]).catch(async (error) => {
+        await client.destroy();
+        throw error;
+      });
+    }
     return { client, wrongClient: () => client.multi(), disconnect: () => client.destroy() };
   };
 }

@@ -5,7 +5,7 @@ import { enclosingLeases, latest, runHolding } from "./enclosing.js";
 import { LockTimeoutError, quote, warn } from "./errors.js";
 import { Fault, integer } from "./fault.js";
 import { type Hold, type MultiHold, type Releasable, SeveralHolds, SingleHold } from "./hold.js";
-import type { Lease } from "./lease.js";
+import { giveBack, type Lease } from "./lease.js";
 import { type LocksOptions, mistake, type RequestOptions, type Terms, toSettings, toTerms } from "./options.js";
 import { Session } from "./session.js";
 import { acquireAll } from "./several.js";
@@ -56,9 +56,10 @@ export class Locks {
     try {
       const leases = await this.#wait(names, terms, enclosing);
       if (!leases) return await callback(null);
+      const hold = start(names, leases);
       let result: unknown;
       try {
-        result = await runHolding(latest(enclosing, leases), callback, start(names, leases));
+        result = await runHolding(latest(enclosing, leases), callback, hold);
       } catch (error) {
         // A loss must not hide the work's own error.
         await releaseAll(leases).catch(ignore);
@@ -81,12 +82,7 @@ export class Locks {
     this.#session.begin();
     try {
       const leases = await this.#wait(names, terms, terms.detached ? [] : enclosingLeases());
-      try {
-        return leases && Object.assign(start(names, leases), releasable(leases));
-      } catch (error) {
-        await releaseAll(leases ?? []).catch(ignore);
-        throw error;
-      }
+      return leases && Object.assign(start(names, leases), releasable(leases));
     } finally {
       this.#session.end();
     }
@@ -144,7 +140,11 @@ function areNames(names: unknown): boolean {
 
 function start(names: Names, leases: readonly Lease[]): Hold | MultiHold {
   // Grants that come together are handed out together, and an earlier one's work may have stalled the event loop.
-  for (const lease of leases) if (lease.loss()) throw lease.loss();
+  const loss = leases.find((lease) => lease.loss())?.loss();
+  if (loss) {
+    void giveBack(leases);
+    throw loss;
+  }
   for (const lease of leases) lease.start();
   return typeof names === "string" ? new SingleHold(leases[0] as Lease) : new SeveralHolds(leases);
 }

@@ -81,8 +81,9 @@ export class Session {
   diagnose(fault: Fault): Fault {
     const { topology } = this.#adapter;
     const { code, message } = fault;
-    if (code === "MOVED" && topology !== "cluster")
+    if (code === "MOVED" && topology !== "cluster") {
       return new Fault("refused", `it needs a Cluster client (${message})`);
+    }
     // A primary that Sentinel has replaced has lost its replicas, so it answers TRYAGAIN.
     const mayBeReplaced = code === "TRYAGAIN" && topology === "sentinel";
     if (code ? mayBeReplaced || CURED_BY_REFRESH.test(code) : fault.isTemporary) this.#refresh();

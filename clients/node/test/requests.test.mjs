@@ -64,6 +64,15 @@ test("a request from a socket that was opened under the lock runs after the hold
   assert.deepEqual(order, ["first", "second"]);
 });
 
+test("a wait can be longer than a timer can", async (t) => {
+  const locks = await open(t);
+  const free = await occupy(server, "long");
+  const request = locks.request("long", { waitMs: Number.MAX_SAFE_INTEGER }, () => "ran");
+  await untilWaiters(server, "long", 1);
+  await free();
+  assert.equal(await request, "ran");
+});
+
 test("a guarded call under a shared hold is a mistake, not a loss", async (t) => {
   const locks = await open(t);
   await locks.request("k", async (hold) => {

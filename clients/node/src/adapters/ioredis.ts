@@ -40,7 +40,7 @@ export function fromIoredis(client: Redis | Cluster, timeoutMs: number): Adapter
   return {
     ...common,
     topology: "single",
-    connect: (signal, onBreak) => connect(redis.duplicate(withConnector(redis.options, signal)), signal, onBreak),
+    connect: async (signal, onBreak) => connect(redis.duplicate(withConnector(redis.options, signal)), signal, onBreak),
   };
 }
 
@@ -96,12 +96,13 @@ function peerOf({ status, stream }: Redis): string | undefined {
 
 function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
   let known: Redis[] = [];
+  let haveSeedsFailed = false;
   return async (signal, onBreak) => {
-    // With no seeds, the copy starts from the configured nodes.
-    const seeds = [...known, ...cluster.nodes()].map(({ options: { host, port, username, password, tls } }) => {
+    // After the known nodes have failed, the configured ones are tried once.
+    const nodes = haveSeedsFailed ? [] : [...known, ...cluster.nodes()];
+    const seeds = nodes.map(({ options: { host, port, username, password, tls } }) => {
       return { host, port, username, password, tls };
     });
-    known = [];
     // ioredis reports only that a connection closed, which would hide a bad certificate.
     let socketError: unknown;
     const copy = cluster.duplicate(seeds, {
@@ -126,7 +127,11 @@ function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
     await new Promise((resolve, reject) => {
       copy.on("error", (error: Error & { lastNodeError?: Error }) => reject(socketError ?? error.lastNodeError));
       copy.connect().then(resolve, reject);
+    }).catch((error) => {
+      haveSeedsFailed = seeds.length > 0;
+      throw error;
     });
+    haveSeedsFailed = false;
     known = copy.nodes();
     routeByKey(copy);
     return {

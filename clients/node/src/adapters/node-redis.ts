@@ -1,4 +1,6 @@
+import { isDeepStrictEqual } from "node:util";
 import type { RedisClientOptions, RedisClientType, RedisClusterType, RedisSentinelType } from "redis";
+import { Fault } from "../fault.js";
 import { clearInterval, ignore, setInterval, sleep } from "../time.js";
 import type { Adapter, Connection } from "./adapter.js";
 
@@ -66,25 +68,18 @@ function toSentinel(sentinel: Sentinel): Adapter["connect"] {
   if (!sentinel.duplicate) throw new TypeError("Locks needs node-redis 6 or later for Sentinel");
   let model: Promise<Client> | undefined;
   let search: Promise<unknown> | undefined;
+  let primary: Address | undefined;
+  // While the user's client reconnects it names none, and its last one is used.
+  const findPrimary = () => (primary = sentinel.getMasterNode() ?? primary);
   return async (signal, onBreak) => {
+    // Any command makes a client that has lost its primary ask the Sentinels.
+    if (!sentinel.getMasterNode()) search ??= Promise.allSettled([sentinel.ping()]).then(() => (search = undefined));
     model ??= primaryClientOf(sentinel).catch((error) => {
       model = undefined;
       throw error;
     });
-    const client = await model;
-    const address = sentinel.getMasterNode();
-    if (!address) {
-      // Any command makes a client that has lost its primary ask the Sentinels.
-      search ??= sentinel
-        .ping()
-        .catch(ignore)
-        .finally(() => (search = undefined));
-      throw new Error("the Sentinel client has no primary");
-    }
-    function isStale(): boolean {
-      const { host, port } = sentinel.getMasterNode() ?? (address as Address);
-      return host !== address?.host || port !== address.port;
-    }
+    const [client, address] = [await model, findPrimary()];
+    const isStale = () => !isDeepStrictEqual(findPrimary(), address);
     return { ...(await connect(client, address, signal, onBreak)), isStale };
   };
 }
@@ -105,7 +100,7 @@ async function primaryClientOf(sentinel: Sentinel): Promise<Client> {
 function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
   let model: Client | undefined;
   let known: Client[] = [];
-  let hasFailed = false;
+  let haveSeedsFailed = false;
   return async (signal, onBreak) => {
     const { masters } = cluster;
     model ??= clientsOf(cluster)[0];
@@ -116,25 +111,37 @@ function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
     const limits = { connectTimeout: timeoutMs / 2, socketTimeout: timeoutMs / 2 };
     const sockets = [...known, ...clientsOf(cluster)].map(({ options }) => options.socket as Address);
     const seeds = new Map(sockets.map(({ host, port }) => [`${host}:${port}`, { socket: { host, port, ...limits } }]));
+    // For options that differ from the last ones, even in order, node-redis spends 30 ms on building a class.
+    const rootNodes = [...seeds.keys()].sort().map((name) => seeds.get(name));
+    // After the known nodes have failed, the configured ones are tried once.
+    const usesSeeds = seeds.size > 0 && !haveSeedsFailed;
     const copy = cluster.duplicate({
       ...PLAIN,
       defaults: plainOptions(model, signal),
-      // Every other attempt starts from the configured nodes, until one succeeds.
-      ...(seeds.size > 0 && !hasFailed && { rootNodes: [...seeds.values()] }),
+      ...(usesSeeds && { rootNodes }),
       minimizeConnections: true,
     } as object);
-    hasFailed = !hasFailed;
     destroyOn(signal, copy);
     let cause: unknown;
     const connected = new WeakSet<object>();
     copy.on("error", (error) => (cause = error));
-    copy.on("node-ready", (node) => connected.add(node));
+    copy.on("node-ready", (node) => {
+      connected.add(node);
+      known = clientsOf(copy);
+    });
     copy.on("node-error", (error, node) => connected.delete(node) && onBreak(error));
-    copy.on("node-ready", () => (known = clientsOf(copy)));
-    await copy.connect().catch((error) => Promise.reject(cause ?? error));
-    hasFailed = false;
-    return { send: (command) => copy.sendCommand(command[1], false, command) };
+    await copy.connect().catch((error) => {
+      haveSeedsFailed = usesSeeds;
+      throw cause ?? error;
+    });
+    haveSeedsFailed = false;
+    return { send: (command) => copy.sendCommand(command[1], false, command).catch(markUnsent) };
   };
+}
+
+/** A node's client stays closed after its socket has broken, and sends nothing. */
+function markUnsent(error: Error): never {
+  throw error.message === "The client is closed" ? new Fault("unavailable", "the connection was closed") : error;
 }
 
 function clientsOf({ masters, replicas }: Cluster): Client[] {
