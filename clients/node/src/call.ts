@@ -3,7 +3,7 @@ import { Fault, silence } from "./fault.js";
 import type { Receiver } from "./link.js";
 import type { Answer, Recipient } from "./mailbox.js";
 import type { Session } from "./session.js";
-import { after, backoff, clearTimeout, ignore, now } from "./time.js";
+import { after, backoff, clearTimeout, ignore, now, setImmediate } from "./time.js";
 
 const LATER = "LATER ";
 const GIVEN_UP = new Fault("refused", "the call was given up");
@@ -54,18 +54,19 @@ export class Call implements Receiver, Recipient {
     const session = this.#session;
     session.begin();
     return new Promise((resolve, reject) => {
-      let isLate = false;
+      let isOver = false;
       const finish = <T>(settle: (value: T) => void, value: T): void => {
+        if (isOver) return;
         clearTimeout(timer);
+        isOver = true;
         settle(value);
-        if (!isLate) session.end();
+        session.end();
       };
-      let timer = after(limitMs, () => {
-        finish(reject, this.obstacle ?? silence(session.settings.timeoutMs));
-        isLate = true;
-        timer = after(resendMs - limitMs, () => this.abandon());
-        if (resendMs <= limitMs) this.abandon();
-      });
+      // After a stall of the event loop, timers run before sockets are read. So this lets a reply in first.
+      const giveUp = () => setImmediate(() => finish(reject, this.obstacle ?? silence(session.settings.timeoutMs)));
+      const timer = after(limitMs, giveUp);
+      const until = now() + resendMs;
+      this.mayResend = () => !isOver || now() < until;
       this.#start(
         () => command,
         ({ reply }) => finish(resolve, reply),

@@ -7,6 +7,7 @@ import { LockError, quote } from "./errors.js";
 import { Fault } from "./fault.js";
 import type { Lease } from "./lease.js";
 import { type LockMode, mistake } from "./options.js";
+import { now } from "./time.js";
 
 interface Validity {
   /** Aborts, with a `LockLostError`, before anybody else can have the lock. A release does not abort it. */
@@ -115,13 +116,17 @@ export class SingleHold extends Watched implements Hold {
     const { session, key, name } = lease.owner;
     if (!this.valid) throw lease.lose("it has been released");
     const call = new Call(session, key);
-    call.mayResend = (fault) => mayResend(fault) && this.valid;
+    const until = now() + session.settings.timeoutMs;
+    call.mayResend = (fault) => mayResend(fault) && this.valid && now() < until;
+    session.begin();
     try {
-      return await call.sendWithin(command, session.settings.timeoutMs * 1.5);
+      return (await call.send(() => command)).reply;
     } catch (error) {
       const fault = Fault.from(error);
       if (fault.code !== "NOTHELD") throw fault.toError(action, name);
       throw lease.lose(`the server no longer has the hold (${fault.message})`);
+    } finally {
+      session.end();
     }
   }
 }

@@ -67,9 +67,9 @@ for (const name of ["ioredis", "redis"]) {
       const locks = await openLocks(t, name, { port: server.port }, { commandTimeoutMs: 1000 });
       await locks.request("k", async (hold) => {
         const reply = hold.call("SET", "written", "once");
-        // node-redis writes at the next turn.
+        // Commands are written at the next turn.
         await new Promise(setImmediate);
-        stall(1200);
+        stall(2000);
         assert.equal(await reply, "OK");
       });
     });
