@@ -9,8 +9,7 @@ import { host, startReplica, startServer, stopServers } from "../test/support/se
 
 const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });
 const ROUNDS = values.quick ? 1 : 3;
-// The warm-up is for the compiler.
-const TIMES = values.quick ? { warmUpMs: 100, spanMs: 300 } : { warmUpMs: 1200, spanMs: 1200 };
+const TIMES = values.quick ? { warmUpMs: 20, spanMs: 200 } : { warmUpMs: 1500, spanMs: 1200 };
 const CLIENTS = ["ioredis", "node-redis"];
 
 const server = await startServer();
@@ -38,14 +37,23 @@ async function compare(title, load, entries) {
   for (let round = 0; round < ROUNDS; round++) {
     for (const [index, entry] of entries.entries()) rounds[index].push(await measure({ ...load, ...entry }));
   }
-  console.log(`\n${title}\n\n| Lock | Grants/s | Longest wait, ms | Connections | Commands per grant |`);
-  console.log("|---|---|---|---|---|");
+  console.log(
+    `\n${title}\n\n| Lock | Grants/s | Client CPU per grant, µs | Longest wait, ms | Connections | Commands per grant |`,
+  );
+  console.log("|---|---|---|---|---|---|");
   return entries.map((entry, index) => {
     const median = (field) => rounds[index].map((result) => result[field]).sort((a, b) => a - b)[ROUNDS >> 1];
     const [rate, longestWaitMs, connections, commands] = ["rate", "longestWaitMs", "connections", "commands"].map(
       median,
     );
-    printRow(entry.name, Math.round(rate), Math.round(longestWaitMs), connections, commands.toFixed(2));
+    printRow(
+      entry.name,
+      Math.round(rate),
+      Math.round(median("cpuUs")),
+      Math.round(longestWaitMs),
+      connections,
+      commands.toFixed(2),
+    );
     return { rate, longestWaitMs };
   });
 }

@@ -7,8 +7,12 @@ import { contestants } from "./contestants.mjs";
 const trial = JSON.parse(process.argv[2]);
 const { kind, locks, workMs, warmUpMs, spanMs } = trial;
 const tasks = await contestants[kind](trial);
-const start = performance.now() + warmUpMs;
-const end = start + spanMs;
+// The warm-up is counted in CPU time, which the compiler needs however busy the machine is.
+const cpuMs = () => (process.cpuUsage().user + process.cpuUsage().system) / 1000;
+const warmAt = cpuMs() + warmUpMs / (workMs > 0 ? 4 : 1);
+let start = Infinity;
+let end = Infinity;
+let spanCpuMs;
 const held = new Set();
 let allGrants = 0;
 let grants = 0;
@@ -31,6 +35,15 @@ async function repeat(underLock, index) {
   }
 }
 
-await Promise.all(tasks.map(repeat));
-const result = { rate: (grants * 1000) / spanMs, longestWaitMs, allGrants };
+async function time() {
+  while (cpuMs() < warmAt) await sleep(20);
+  const cpuAtStart = cpuMs();
+  start = performance.now();
+  end = start + spanMs;
+  await sleep(spanMs);
+  spanCpuMs = cpuMs() - cpuAtStart;
+}
+
+await Promise.all([...tasks.map(repeat), time()]);
+const result = { rate: (grants * 1000) / spanMs, cpuUs: (spanCpuMs * 1000) / grants, longestWaitMs, allGrants };
 process.stdout.write(JSON.stringify(result), () => process.exit());

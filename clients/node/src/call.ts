@@ -131,11 +131,11 @@ export class Call implements Receiver, Recipient {
       return;
     }
     const { mailbox, settings } = this.#session;
-    const command = this.#build();
+    let command = this.#build();
     // Without MAILBOX these two would block the connection while replicas confirm them.
     if (command[0] === "LOCK.ACQUIRE" || command[0] === "LOCK.RENEW") {
       this.#id ??= mailbox.register(this);
-      command.push(...settings.replicasWords, "MAILBOX", mailbox.name, this.#id);
+      command = command.concat(settings.replicasWords, "MAILBOX", mailbox.name, this.#id) as Command;
     }
     this.#sentAt = now();
     this.#session.send(command, this);

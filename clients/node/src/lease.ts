@@ -28,6 +28,12 @@ export function renewal({ key, token }: Owner, fence: number, leaseMs: number): 
   return ["LOCK.RENEW", key, token, `${leaseMs}`, "FENCE", `${fence}`];
 }
 
+/** A third of the way through a lease, or a little earlier, so that renewals share a write. */
+function nextRenewal(leaseStart: number, leaseMs: number): number {
+  const stepMs = Math.min(Math.ceil(leaseMs / 60), 100);
+  return Math.floor((leaseStart + leaseMs / 3) / stepMs) * stepMs;
+}
+
 /** Releases holds that no work was done under, so there is no minimum to keep and nothing to report. */
 export function giveBack(leases: readonly Lease[] | null): Promise<unknown> {
   return Promise.all(leases?.map((lease) => lease.release().catch(ignore)) ?? []);
@@ -45,6 +51,7 @@ export class Lease {
   #isInUse = false;
   #timer: NodeJS.Timeout | undefined;
   #timerAt = Infinity;
+  #command: Command | undefined;
   /** The renewal that is under way. */
   #renewal: Call | undefined;
   #obstacle: Fault | undefined;
@@ -56,7 +63,7 @@ export class Lease {
     this.owner = owner;
     this.fence = fence;
     this.#validUntil = validUntil;
-    this.#renewAt = validUntil - (owner.terms.leaseMs * 2) / 3;
+    this.#renewAt = nextRenewal(validUntil - owner.terms.leaseMs, owner.terms.leaseMs);
     this.#isRenewed = isRenewed;
     owner.session.leases.add(this);
     this.#schedule();
@@ -70,6 +77,7 @@ export class Lease {
 
   stopRenewing(): void {
     this.#isRenewed = false;
+    this.#command = undefined;
   }
 
   /** It reads the clock, so it is right even before the timers have run after a stall. A loss is final. */
@@ -104,8 +112,8 @@ export class Lease {
     if (this.#renewal || this.remainingMs() === 0) return undefined;
     const { session, terms, key } = this.owner;
     this.#renewal = new Call(session, key);
-    this.#renewAt = now() + terms.leaseMs / 3;
-    return this.#renewal.send(this.#command).then(this.#onRenewed, this.#onNotRenewed);
+    this.#renewAt = nextRenewal(now() + 1, terms.leaseMs);
+    return this.#renewal.send(this.#build).then(this.#onRenewed, this.#onNotRenewed);
   }
 
   /** Rejects if the hold was lost. Without an answer, the command is resent for as long as the lease may last. */
@@ -141,7 +149,10 @@ export class Lease {
     this.owner.session.leases.delete(this);
   }
 
-  readonly #command = (): Command => renewal(this.owner, this.fence, this.#isRenewed ? this.owner.terms.leaseMs : 1);
+  readonly #build = (): Command => {
+    this.#command ??= renewal(this.owner, this.fence, this.#isRenewed ? this.owner.terms.leaseMs : 1);
+    return this.#command;
+  };
 
   readonly #onRenewed = (answer: Answer): void => {
     const validUntil = typeof answer.reply === "number" ? safeEnd(answer, answer.reply) : 0;

@@ -1,4 +1,4 @@
-import { randomUUID } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import type { Command } from "./adapters/adapter.js";
 import { Fault } from "./fault.js";
 import { backoff, now, sleep } from "./time.js";
@@ -32,7 +32,7 @@ interface Box {
 
 /** Polls each box that the servers name, and hands out its answers. */
 export class Mailbox {
-  readonly name = randomUUID();
+  readonly name = randomBytes(12).toString("base64url");
   readonly #send: (poll: Command) => Promise<unknown>;
   readonly #recipients = new Map<string, Recipient>();
   readonly #boxes = new Map<string, Box>();
