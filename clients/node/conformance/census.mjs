@@ -1,9 +1,7 @@
-// Counts the timers that the library has started and that are still set. It must be loaded before the library.
+// Loads the library, and counts the timers that it has started and that are still set.
 
-import { createRequire } from "node:module";
-import { fileURLToPath } from "node:url";
+import nodeTimers from "node:timers";
 
-const library = fileURLToPath(new URL("../dist/", import.meta.url));
 let timers = [];
 let pruneAt = 1000;
 
@@ -13,22 +11,16 @@ export function runningTimers() {
   return timers.length;
 }
 
-function callerOf(callee) {
-  const { prepareStackTrace, stackTraceLimit } = Error;
-  Object.assign(Error, { prepareStackTrace: (_, [site]) => site?.getFileName(), stackTraceLimit: 1 });
-  const trace = {};
-  Error.captureStackTrace(trace, callee);
-  const file = trace.stack;
-  Object.assign(Error, { prepareStackTrace, stackTraceLimit });
-  return file;
-}
-
-const exports = createRequire(import.meta.url)("node:timers");
-for (const name of ["setTimeout", "setInterval"]) {
-  const original = exports[name];
-  exports[name] = function counted(...args) {
+function counted(original) {
+  return (...args) => {
     const timer = original(...args);
-    if (callerOf(counted)?.startsWith(library) && timers.push(timer) > pruneAt) runningTimers();
+    if (timers.push(timer) > pruneAt) runningTimers();
     return timer;
   };
 }
+
+// The library takes these functions as it loads, so only it gets the counting ones.
+const { setInterval, setTimeout } = nodeTimers;
+Object.assign(nodeTimers, { setInterval: counted(setInterval), setTimeout: counted(setTimeout) });
+await import("redis-lock-client");
+Object.assign(nodeTimers, { setInterval, setTimeout });

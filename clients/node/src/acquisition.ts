@@ -14,7 +14,7 @@ import type { Wait } from "./wait.js";
  */
 const CYCLE_MS = 2000;
 /** So many grants may run out on their way here before the lease is taken to be too short. */
-const MAX_STALE_GRANTS = 3;
+const MAX_GRANTS = 3;
 /** A frozen server runs what it was sent when it thaws, so a CANCEL is resent for this long. */
 const CANCEL_MS = 60_000;
 
@@ -58,7 +58,7 @@ export class Acquisition implements Owner {
     this.#wait.calls.add(call);
     let lease: Lease | null = null;
     try {
-      for (let staleGrants = 0; staleGrants < MAX_STALE_GRANTS; ) {
+      for (let grants = 0; grants < MAX_GRANTS; ) {
         const answer = await this.#ask(until, holding);
         if (answer.reply === null) {
           if (now() >= until) return null;
@@ -69,11 +69,12 @@ export class Acquisition implements Owner {
         const needsCheck = this.terms.minHoldMs || this.terms.maxHoldMs;
         const validUntil = needsCheck ? await this.#check(fence, answer) : safeEnd(answer, this.terms.leaseMs);
         if (call.isAbandoned) return null;
-        if (now() < validUntil) {
+        // Asking again lengthens a lease that was mostly spent on its way here.
+        const leastMs = ++grants < MAX_GRANTS ? this.terms.leaseMs / 2 : 0;
+        if (validUntil - now() > leastMs) {
           lease = new Lease(this, fence, validUntil, isRenewed);
           return lease;
         }
-        staleGrants++;
       }
       throw new Fault("refused", `its lease of ${this.terms.leaseMs} ms ends before the grant can be used`);
     } finally {

@@ -4,12 +4,24 @@ import assert from "node:assert/strict";
 import { after, describe, test } from "node:test";
 import { LockLostError } from "redis-lock-client";
 import { openLocks } from "./support/clients.mjs";
-import { occupy, stall } from "./support/locks.mjs";
+import { occupy, stall, untilWaiters } from "./support/locks.mjs";
 import { startServer, stopServers, until } from "./support/servers.mjs";
 
 const server = await startServer();
 const leaseMs = 1000;
 after(stopServers);
+
+test("a grant that was mostly spent before it was read is lengthened before the work", async (t) => {
+  const locks = await openLocks(t, "ioredis", { port: server.port }, { leaseMs: 3000 });
+  const free = await occupy(server, "k");
+  const request = locks.request("k", (hold) => hold.remainingMs);
+  await untilWaiters(server, "k", 1);
+  await until("its poll blocks", async () => (await server.admin.info("clients")).includes("blocked_clients:1"));
+  const freed = free();
+  stall(2000);
+  await freed;
+  assert.ok((await request) > 1000);
+});
 
 for (const name of ["ioredis", "redis"]) {
   describe(name, () => {
@@ -40,6 +52,7 @@ for (const name of ["ioredis", "redis"]) {
       const locks = await openLocks(t, name, { port: server.port }, { leaseMs });
       const free = await occupy(server, "k");
       const request = locks.request("k", ({ token }) => server.admin.call("LOCK.HELD", "k", token));
+      await untilWaiters(server, "k", 1);
       await until("its poll blocks", async () => (await server.admin.info("clients")).includes("blocked_clients:1"));
       const freed = free();
       stall(leaseMs * 1.5);
