@@ -23,6 +23,9 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
+    <!-- Those of Spring Boot 2.7, which the tests show to be refused. -->
+    <lettuce.refused>6.1.10.RELEASE</lettuce.refused>
+    <spring-boot.refused>2.7.18</spring-boot.refused>
     <lettuce.oldest>6.6.0.RELEASE</lettuce.oldest>
     <lettuce.newest>7.9.0.RELEASE</lettuce.newest>
     <spring-boot.oldest>3.5.16</spring-boot.oldest>

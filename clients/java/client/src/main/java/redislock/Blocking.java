@@ -1,11 +1,11 @@
 package redislock;
 
-import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.concurrent.Semaphore;
+import redislock.internal.adapter.Fault;
 
-/** How a user's thread waits for the {@link Loop}: parked, with no monitor held, so a virtual thread is not pinned. */
+/** How a user's thread waits for the library: parked, with no monitor held, so a virtual thread is not pinned. */
 final class Blocking {
     /** {@link #join} or {@link #await}. */
     interface Wait<E extends Exception> {
@@ -27,12 +27,20 @@ final class Blocking {
     /** Keeps an interrupt for later. */
     static <T> T join(CompletableFuture<T> future) {
         signal(future).acquireUninterruptibly();
-        return outcome(future);
+        return future.join();
+    }
+
+    /** As {@link #join}, and throws the fault if there is one. */
+    static void succeed(CompletableFuture<Optional<Fault>> future) {
+        Optional<Fault> fault = join(future);
+        if (fault.isPresent()) {
+            throw Errors.of(fault.get());
+        }
     }
 
     static <T> T await(CompletableFuture<T> future) throws InterruptedException {
         signal(future).acquire();
-        return outcome(future);
+        return future.join();
     }
 
     static void checkInterrupt() throws InterruptedException {
@@ -50,16 +58,5 @@ final class Blocking {
         Semaphore done = new Semaphore(0);
         future.whenComplete((value, error) -> done.release());
         return done;
-    }
-
-    /** An exception gets the caller's stack, in place of the loop's. */
-    private static <T> T outcome(CompletableFuture<T> done) {
-        try {
-            return done.join();
-        } catch (CompletionException e) {
-            RuntimeException cause = (RuntimeException) Objects.requireNonNull(e.getCause());
-            cause.fillInStackTrace();
-            throw cause;
-        }
     }
 }

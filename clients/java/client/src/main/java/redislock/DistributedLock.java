@@ -13,8 +13,8 @@ import java.util.concurrent.locks.Lock;
  *
  * <p>Every method that acquires can throw {@link DeadlockException}, and {@link LockException} for a mistake such as a
  * missing module. One with a limit throws {@link LockUnavailableException} if the server has not answered one command
- * timeout after it; one without outlasts any outage. Re-entering a lost hold throws {@link LockLostException}, unless its
- * lease was fixed or {@link #isHeldByCurrentThread} has reported the loss: then the lock is acquired anew.
+ * timeout after it; one without outlasts any outage. A thread whose hold was lost acquires the lock anew. The
+ * {@code unlock} that belongs to the lost hold still reports the loss.
  */
 public interface DistributedLock extends Lock, Guard {
     /** The key. Several are joined by commas. */
@@ -43,7 +43,10 @@ public interface DistributedLock extends Lock, Guard {
     @Override
     Condition newCondition();
 
-    /** Asks the server whether anyone holds the lock: for a read or a write lock, in that mode. */
+    /**
+     * Asks the server whether anyone holds the lock: for a read or a write lock, in that mode. A writer's own read
+     * lock counts only within its {@link RedisLocks}.
+     */
     boolean isLocked();
 
     /** Whether this thread has a hold that it can still count on, by the local clock. */
@@ -53,7 +56,8 @@ public interface DistributedLock extends Lock, Guard {
     int getHoldCount();
 
     /**
-     * Ends every hold on the lock, whoever has it. Those holders work on until their next renewal tells them.
+     * Ends every hold on the lock, whoever has it: for a read or a write lock, only those in that mode. The holders work on
+     * until their next renewal tells them.
      *
      * @return whether it was held
      */

@@ -2,30 +2,37 @@ package redislock;
 
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
+import redislock.internal.adapter.Fault;
+import redislock.internal.hold.Lease;
+import redislock.internal.hold.Session;
+import redislock.internal.hold.Terms;
 
 /** A hold that belongs to no thread. */
-final class FreeHold extends Grants implements Hold {
-    private final AtomicBoolean isClosed = new AtomicBoolean();
+final class FreeHold extends Leases implements Hold {
+    /** The leases are renewed only while this can be reached. */
+    private final AtomicBoolean isClosed;
 
-    FreeHold(Session session, List<Grant> all) {
+    FreeHold(Session session, List<Lease> all, AtomicBoolean isClosed) {
         super(session, all);
+        this.isClosed = isClosed;
     }
 
     @Override
     public List<String> keys() {
-        return all.stream().map(grant -> grant.claim.key()).toList();
+        return all.stream().map(lease -> lease.key()).toList();
     }
 
     @Override
     public void downgrade() {
-        session.servers.requireOnePrimary("shared hold");
+        session.requireOnePrimary("shared hold");
         Blocking.checkThread();
         if (!terms().mode().isExclusive()) {
             throw new IllegalStateException("Only an exclusive hold can be downgraded");
         }
-        Blocking.join(forEach(Grant::downgrade));
+        Blocking.succeed(forEach(Lease::downgrade));
     }
 
     @Override
@@ -35,12 +42,11 @@ final class FreeHold extends Grants implements Hold {
 
     @Override
     public void close(Duration minHold) {
-        long minHoldMs = minHold.isZero() ? 0 : Settings.positiveMillis("The minimum hold", minHold);
-        // Released even where it cannot be waited for: a callback's exception is easily missed, and renewal would go
-        // on.
-        CompletableFuture<Boolean> released = release(minHoldMs);
+        long minHoldMs = minHold.isZero() ? 0 : Durations.positiveMillis("The minimum hold", minHold);
+        // Released even on a thread that cannot wait, where an exception is easily missed.
+        CompletableFuture<Optional<Fault>> released = release(minHoldMs);
         Blocking.checkThread();
-        Blocking.join(released);
+        Blocking.succeed(released);
     }
 
     @Override
@@ -48,15 +54,10 @@ final class FreeHold extends Grants implements Hold {
     public CompletableFuture<Void> closeAsync() {
         CompletableFuture<Void> result = new CompletableFuture<>();
         release(terms().minHoldMs())
-                .whenCompleteAsync(
-                        (done, error) -> {
-                            if (error == null) {
-                                result.complete(null);
-                            } else {
-                                result.completeExceptionally(error);
-                            }
-                        },
-                        session.loop::offload);
+                .thenAcceptAsync(
+                        fault -> fault.map(Errors::of)
+                                .ifPresentOrElse(result::completeExceptionally, () -> result.complete(null)),
+                        session.callbacks);
         return result;
     }
 
@@ -66,12 +67,12 @@ final class FreeHold extends Grants implements Hold {
     }
 
     private Terms terms() {
-        return all.get(0).claim.terms();
+        return all.get(0).terms();
     }
 
-    private CompletableFuture<Boolean> release(long minHoldMs) {
+    private CompletableFuture<Optional<Fault>> release(long minHoldMs) {
         return isClosed.getAndSet(true)
-                ? CompletableFuture.completedFuture(true)
-                : forEach((grant, then) -> grant.release(0, minHoldMs, then));
+                ? CompletableFuture.completedFuture(Optional.empty())
+                : forEach((lease, then) -> lease.release(0, minHoldMs, then));
     }
 }

@@ -4,7 +4,10 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 
-/** Possession of one or more locks, for try-with-resources. It belongs to no thread, and nobody can re-enter it. */
+/**
+ * Possession of one or more locks, for try-with-resources. It belongs to no thread, and nobody can re-enter it. One that is
+ * garbage-collected before it is closed stops being renewed.
+ */
 public interface Hold extends Guard, AutoCloseable {
     /** The keys, each once, in the order of their bytes. */
     List<String> keys();
@@ -22,6 +25,7 @@ public interface Hold extends Guard, AutoCloseable {
      * again does nothing.
      *
      * @throws LockLostException if the hold was lost before this call
+     * @throws LockUnavailableException if there was no answer, and so a minimum hold may not be kept
      */
     @Override
     void close();

@@ -7,9 +7,15 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
+import redislock.internal.hold.Acquisition;
+import redislock.internal.hold.Lease;
+import redislock.internal.hold.Owner;
+import redislock.internal.hold.Session;
+import redislock.internal.hold.Terms;
+import redislock.internal.loop.Clock;
 
 /**
  * Which locks to take, and on what terms. It is immutable, so it can be kept and shared. Each acquisition is an owner of
@@ -24,20 +30,15 @@ import java.util.function.Function;
  * <p>Acquiring fails as {@link DistributedLock} describes.
  */
 public final class LockRequest {
+    private final Client client;
     private final Session session;
-    private final ThreadLocal<ThreadHolds> threadHolds;
     private final List<String> keys;
     private final Terms terms;
     private final List<String> holding;
 
-    LockRequest(
-            Session session,
-            ThreadLocal<ThreadHolds> threadHolds,
-            List<String> keys,
-            Terms terms,
-            List<String> holding) {
-        this.session = session;
-        this.threadHolds = threadHolds;
+    LockRequest(Client client, List<String> keys, Terms terms, List<String> holding) {
+        this.client = client;
+        this.session = client.session;
         this.keys = keys;
         this.terms = terms;
         this.holding = holding;
@@ -45,47 +46,62 @@ public final class LockRequest {
 
     /** As a reader, beside other readers. */
     public LockRequest shared() {
-        session.servers.requireOnePrimary("shared hold");
+        session.requireOnePrimary("shared hold");
         return with(terms.withMode(Terms.Mode.SHARED));
     }
 
     /** As a weighted semaphore: takes {@code weight} units, once that brings those in use to at most {@code of}. */
     public LockRequest permits(int weight, int of) {
-        session.servers.requireOnePrimary("permits");
+        session.requireOnePrimary("permits");
         if (weight < 1 || weight > of) {
             throw new IllegalArgumentException("Permits need 1 <= weight <= of, but are " + weight + " of " + of);
         }
-        return with(terms.withMode(new Terms.Mode(List.of("PERMITS", "" + weight, "OF", "" + of))));
+        return with(terms.withMode(new Terms.Mode(List.of("PERMITS", "" + weight, "OF", "" + of), of)));
     }
 
     /** As one of at most so many holders, who all name the same limit: the module's {@code SHARED LIMIT}. */
     public LockRequest limit(int holders) {
-        session.servers.requireOnePrimary("limit");
+        session.requireOnePrimary("limit");
         if (holders < 1) {
             throw new IllegalArgumentException("The limit must be positive, but is " + holders);
         }
-        return with(terms.withMode(new Terms.Mode(List.of("SHARED", "LIMIT", "" + holders))));
+        return with(terms.withMode(new Terms.Mode(List.of("SHARED", "LIMIT", "" + holders), holders)));
     }
 
     /** With a lease of this length, renewed every third of it. */
     public LockRequest lease(Duration lease) {
-        return with(terms.withLease(Settings.positiveMillis("The lease", lease), true));
+        return with(terms.withLease(Durations.positiveMillis("The lease", lease), true));
     }
 
     /** With a lease that is not renewed. */
     public LockRequest fixedLease(Duration lease) {
-        return with(terms.withLease(Settings.positiveMillis("The lease", lease), false));
+        return with(terms.withLease(Durations.positiveMillis("The lease", lease), false));
     }
 
-    /** A release leaves the lock closed until this long after the grant. */
+    /** A release leaves the lock closed until this long after the grant. One that the server would refuse fails the wait. */
     public LockRequest minHold(Duration minHold) {
-        return with(terms.withHoldTimes(Settings.positiveMillis("The minimum hold", minHold), terms.maxHoldMs()));
+        return with(terms.withHoldTimes(Durations.positiveMillis("The minimum hold", minHold), terms.maxHoldMs()));
     }
 
     /** The hold is lost this long after the grant, however it is renewed. */
     public LockRequest maxHold(Duration maxHold) {
-        session.servers.requireOnePrimary("maximum hold");
-        return with(terms.withHoldTimes(terms.minHoldMs(), Settings.positiveMillis("The maximum hold", maxHold)));
+        session.requireOnePrimary("maximum hold");
+        return with(terms.withHoldTimes(terms.minHoldMs(), Durations.positiveMillis("The maximum hold", maxHold)));
+    }
+
+    /**
+     * For a hot lock: a release passes the hold straight to the next waiter of this {@link RedisLocks} that has the same
+     * terms, up to so many times in a row, before the server's queue gets a turn. Those holders share one fence. It needs
+     * one key, an exclusive hold and a renewed lease, with no minimum or maximum hold.
+     */
+    public LockRequest passLocally(int times) {
+        if (times < 0) {
+            throw new IllegalArgumentException("The number of passes is negative: " + times);
+        }
+        if (times > 0 && keys.size() > 1) {
+            throw new IllegalArgumentException("passLocally needs one key, but there are " + keys.size());
+        }
+        return with(terms.withPasses(times));
     }
 
     /**
@@ -98,14 +114,14 @@ public final class LockRequest {
             if (!(hold instanceof FreeHold own)) {
                 throw new IllegalArgumentException("Not a hold that a LockRequest gave: " + hold);
             }
-            own.all.forEach(grant -> tokens.add(grant.claim.token()));
+            own.all.forEach(lease -> tokens.add(lease.token()));
         }
-        return new LockRequest(session, threadHolds, keys, terms, List.copyOf(tokens));
+        return new LockRequest(client, keys, terms, List.copyOf(tokens));
     }
 
     /** Waits without limit. */
     public Hold acquire() throws InterruptedException {
-        return await(Loop.NEVER).orElseThrow();
+        return await(Clock.NEVER).orElseThrow();
     }
 
     /** Waits this long, and is empty if a lock stayed busy. Zero or less tries once. */
@@ -114,11 +130,11 @@ public final class LockRequest {
     }
 
     /**
-     * As {@link #acquire}, without blocking. The future completes on a thread of the library's, where it is safe to block.
+     * As {@link #acquire}, without blocking. The future completes on one of the library's eight worker threads.
      * To give up, cancel or complete this future itself, as {@code orTimeout} does: one derived from it does not pass that on.
      */
     public CompletableFuture<Hold> acquireAsync() {
-        return start(Loop.NEVER, Optional::orElseThrow);
+        return start(Clock.NEVER, Optional::orElseThrow);
     }
 
     /** As {@link #tryAcquire}, on the terms of {@link #acquireAsync}. */
@@ -126,53 +142,95 @@ public final class LockRequest {
         return start(deadline(wait), hold -> hold);
     }
 
-    /** These keys and terms as a lock that a thread owns, and can re-enter. */
-    public DistributedLock asLock() {
-        return asLock(Set.of("exclusive", "shared"));
+    /** These keys and terms for a {@code Mono} or a {@code Flux}. */
+    public ReactiveRequest reactive() {
+        return new ReactiveRequest(this);
     }
 
-    DistributedLock asLock(Set<String> lockedModes) {
-        return new ThreadLock(session, threadHolds, keys, terms, holding, lockedModes);
+    /** These keys and terms as a lock that a thread owns, and can re-enter. */
+    public DistributedLock asLock() {
+        return asLock(ThreadLock.Side.BOTH);
+    }
+
+    /** Asks the server whether anyone holds one of the keys, in any mode. */
+    public boolean isLocked() {
+        return asLock().isLocked();
+    }
+
+    /**
+     * Asks the server how many units of this semaphore are free: the fewest, if there are several keys.
+     *
+     * @throws IllegalStateException unless the request has {@link #permits} or a {@link #limit}
+     */
+    public int availablePermits() {
+        if (terms.mode().capacity() == 0) {
+            throw new IllegalStateException("availablePermits needs a request with permits or a limit");
+        }
+        return keys.stream().mapToInt(this::availablePermits).min().orElseThrow();
+    }
+
+    DistributedLock asLock(ThreadLock.Side side) {
+        return new ThreadLock(client, keys, terms, holding, side);
+    }
+
+    /** Adds to what {@link #holding} has named. */
+    LockRequest alsoHolding(Collection<? extends Hold> holds) {
+        List<String> tokens = new ArrayList<>(holding(holds).holding);
+        tokens.addAll(holding);
+        return new LockRequest(client, keys, terms, tokens);
+    }
+
+    private int availablePermits(String key) {
+        LockInfo info = LockInfo.ask(session, key, 0);
+        boolean isWeighted = terms.mode().words().contains("PERMITS");
+        // Holds of another mode leave no room.
+        if (info.mode().equals("exclusive") || (info.isHeld() && isWeighted != (info.permitsInUse() > 0))) {
+            return 0;
+        }
+        return (int) Math.max(0, terms.mode().capacity() - (isWeighted ? info.permitsInUse() : info.holderCount()));
     }
 
     private LockRequest with(Terms changed) {
-        return new LockRequest(session, threadHolds, keys, changed, holding);
+        return new LockRequest(client, keys, changed, holding);
     }
 
     private static long deadline(Duration wait) {
-        return Loop.plus(Loop.now(), Math.max(0, NANOSECONDS.convert(wait)));
+        return Clock.plus(Clock.now(), Math.max(0, NANOSECONDS.convert(wait)));
     }
 
-    private Optional<Hold> toHold(List<Grant> grants) {
-        return grants.isEmpty() ? Optional.empty() : Optional.of(new FreeHold(session, grants));
+    private Optional<Hold> toHold(List<Lease> leases, AtomicBoolean isClosed) {
+        return leases.isEmpty() ? Optional.empty() : Optional.of(new FreeHold(session, leases, isClosed));
     }
 
     private Optional<Hold> await(long waitUntil) throws InterruptedException {
         Blocking.checkThread();
         Blocking.checkInterrupt();
-        List<String> tokens = threadHolds.get().tokens();
+        List<String> tokens = client.threadHolds().latestTokens();
         tokens.addAll(holding);
-        return toHold(new Acquisition(session, keys, terms, waitUntil, tokens, null).run(Blocking::await));
+        AtomicBoolean isClosed = new AtomicBoolean();
+        Acquisition acquisition = client.start(keys, terms, waitUntil, tokens, new Owner(isClosed));
+        return toHold(Client.finish(acquisition, Blocking::await), isClosed);
     }
 
     @SuppressWarnings("FutureReturnValueIgnored") // The callbacks pass the outcome on.
     private <T> CompletableFuture<T> start(long waitUntil, Function<Optional<Hold>, T> present) {
-        Acquisition acquisition = new Acquisition(session, keys, terms, waitUntil, holding, null).start();
-        CompletableFuture<T> result = new CompletableFuture<>();
-        acquisition.result.whenCompleteAsync(
-                (grants, error) -> {
-                    if (error != null) {
-                        result.completeExceptionally(error);
-                    } else if (!result.complete(present.apply(toHold(grants)))) {
+        AtomicBoolean isClosed = new AtomicBoolean();
+        Acquisition acquisition = client.start(keys, terms, waitUntil, holding, new Owner(isClosed));
+        CompletableFuture<T> future = new CompletableFuture<>();
+        acquisition.result.thenAcceptAsync(
+                result -> {
+                    if (result.fault() != null) {
+                        future.completeExceptionally(Errors.of(result.fault()));
+                    } else if (!future.complete(present.apply(toHold(result.leases(), isClosed)))) {
                         acquisition.cancel();
                     }
                 },
-                session.loop::offload);
-        result.whenComplete((value, error) -> {
+                session.callbacks);
+        future.whenComplete((value, error) -> {
             if (!acquisition.result.isDone()) {
                 acquisition.cancel();
             }
         });
-        return result;
+        return future;
     }
 }

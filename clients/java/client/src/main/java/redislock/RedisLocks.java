@@ -4,7 +4,9 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.codec.ByteArrayCodec;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.time.Duration;
@@ -13,11 +15,22 @@ import java.util.Collection;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Objects;
-import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
-import java.util.function.BiFunction;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
+import redislock.internal.adapter.Adapter;
+import redislock.internal.adapter.ClusterAdapter;
+import redislock.internal.adapter.InMemoryAdapter;
+import redislock.internal.adapter.LettuceVersion;
+import redislock.internal.adapter.StandaloneAdapter;
+import redislock.internal.adapter.Uris;
+import redislock.internal.hold.Probes;
+import redislock.internal.hold.Session;
+import redislock.internal.hold.Settings;
+import redislock.internal.hold.Terms;
+import redislock.internal.loop.Loop;
 
 /**
  * The locks of one Redis deployment. Make one for the application, and share it between threads.
@@ -30,24 +43,21 @@ import org.jspecify.annotations.Nullable;
  * }</pre>
  *
  * <p>It opens connections of its own, with the address, credentials and TLS settings of the client that it is given. Keys
- * are sent as they are, in UTF-8.
+ * are sent in UTF-8.
  */
 public final class RedisLocks implements AutoCloseable {
     private static final Comparator<String> BYTE_ORDER =
             Comparator.comparing(key -> key.getBytes(UTF_8), Arrays::compareUnsigned);
 
+    private final Client client;
     private final Session session;
 
-    @SuppressWarnings("ThreadLocalUsage") // The same key in another deployment is another lock.
-    private final ThreadLocal<ThreadHolds> threadHolds = ThreadLocal.withInitial(ThreadHolds::new);
-
-    private RedisLocks(Session session) {
-        this.session = session;
-        Blocking.join(
-                session.onEachPrimary(Node.FIRST_CONNECTION_MS, (node, then) -> node.connect(() -> then.accept(null))));
+    private RedisLocks(Client client) {
+        this.client = client;
+        this.session = client.session;
     }
 
-    /** As {@link Builder#build}, with the default settings. */
+    /** As {@link Builder#build(AbstractRedisClient)}, with the default settings. */
     public static RedisLocks create(AbstractRedisClient client) {
         return builder().build(client);
     }
@@ -68,7 +78,8 @@ public final class RedisLocks implements AutoCloseable {
     /** Its write lock is the same lock as {@link #getLock}'s. */
     public DistributedReadWriteLock getReadWriteLock(String key) {
         LockRequest request = request(key);
-        return new ThreadLock.Pair(request.shared().asLock(Set.of("shared")), request.asLock(Set.of("exclusive")));
+        return new ThreadLock.Pair(
+                request.shared().asLock(ThreadLock.Side.READ), request.asLock(ThreadLock.Side.WRITE));
     }
 
     /** Starts a request for exclusive holds with the default lease. A repeated key counts once. */
@@ -83,8 +94,8 @@ public final class RedisLocks implements AutoCloseable {
         }
         Set<String> sorted = new TreeSet<>(BYTE_ORDER);
         sorted.addAll(keys);
-        Terms terms = new Terms(Terms.Mode.EXCLUSIVE, session.settings.leaseMs(), true, 0, 0);
-        return new LockRequest(session, threadHolds, List.copyOf(sorted), terms, List.of());
+        Terms terms = new Terms(Terms.Mode.EXCLUSIVE, session.settings.leaseMs(), true, 0, 0, 0);
+        return new LockRequest(client, List.copyOf(sorted), terms, List.of());
     }
 
     /**
@@ -95,31 +106,40 @@ public final class RedisLocks implements AutoCloseable {
      */
     public void checkModule() {
         Blocking.checkThread();
-        Call probe = new Call(Call.Verb.INFO, "lock:module-check").add("COUNT").add(0);
-        Optional<Fault> fault = Blocking.join(session.onEachPrimary(
-                session.settings.timeoutMs(),
-                (node, then) -> node.send(probe, false, reply -> {
-                    // Only a command that the server knows is redirected, or has its key checked.
-                    boolean isKnown = reply.is(Fault.Kind.MOVED)
-                            || reply.is(Fault.Kind.ASK)
-                            || (reply.is(Fault.Kind.REFUSED)
-                                    && reply.problem().text().matches("NOPERM .* keys?\\b.*"));
-                    then.accept(isKnown ? null : reply.fault());
-                })));
-        if (fault.isPresent()) {
-            throw fault.get().toException();
-        }
+        Blocking.succeed(new Probes(session).checkModule());
     }
 
     /**
-     * Ends the library's threads and connections, within one command timeout, and leaves the Lettuce client open. Waits end
-     * with {@link IllegalStateException}. Holds are lost, but stay on the server until their leases end, since work may
-     * still be running under them.
+     * As {@link #checkModule}, and also that every primary grants locks now: it takes and frees one whose key begins with
+     * {@code lock:probe:}. Under Redlock a majority is enough.
+     *
+     * @throws LockUnavailableException if one does not answer, or has stopped granting for a time
+     */
+    public void checkGrants() {
+        Blocking.checkThread();
+        Blocking.succeed(new Probes(session).checkGrants());
+    }
+
+    /**
+     * Ends the waits with {@link IllegalStateException}, and refuses new ones. Holds are renewed until they are released,
+     * since work may be running under them, and the library's threads and connections end with the last. If there is none,
+     * this waits for that end, for up to one command timeout. The Lettuce client stays open.
      */
     @Override
     public void close() {
         Blocking.checkThread();
-        Blocking.join(session.close());
+        boolean hasHolds = Blocking.join(session.close());
+        if (!hasHolds) {
+            Blocking.join(session.ended);
+        }
+    }
+
+    /**
+     * As {@link #close}, without blocking. The future completes when the last hold has ended and the connections are closed,
+     * which is the time to shut the Lettuce client down.
+     */
+    public CompletableFuture<Void> closeAsync() {
+        return session.close().thenCompose(hasHolds -> session.ended).thenRunAsync(() -> {}, session.callbacks);
     }
 
     /** Settings for all the locks of a {@link RedisLocks}. */
@@ -129,7 +149,7 @@ public final class RedisLocks implements AutoCloseable {
         private long leaseMs = 30_000;
         private long timeoutMs = 2000;
         private int replicas;
-        private int connections = 20;
+        private String keyPrefix = "";
         private String label = "";
         private @Nullable LockObserver observer;
 
@@ -137,17 +157,17 @@ public final class RedisLocks implements AutoCloseable {
 
         /** The lease, which is renewed every third of it: how long a lock outlives a crashed holder. 30 seconds by default. */
         public Builder lease(Duration lease) {
-            leaseMs = Settings.positiveMillis("The lease", lease);
+            leaseMs = Durations.positiveMillis("The lease", lease);
             return this;
         }
 
         /** How long the server may take to answer, whatever the Lettuce client's own timeout. 2 seconds by default. */
         public Builder commandTimeout(Duration timeout) {
-            timeoutMs = Settings.positiveMillis("The command timeout", timeout);
+            timeoutMs = Durations.positiveMillis("The command timeout", timeout);
             return this;
         }
 
-        /** Counts a grant or renewal only when so many replicas have it. None by default. */
+        /** Counts a grant or renewal only when at least so many replicas have it. The default, 0, leaves that to the server. */
         public Builder replicas(int replicas) {
             if (replicas < 0) {
                 throw new IllegalArgumentException("The number of replicas is negative: " + replicas);
@@ -156,12 +176,9 @@ public final class RedisLocks implements AutoCloseable {
             return this;
         }
 
-        /** The most connections to one node: 20 by default, and at least 4. All but 4 are for waiters to block on. */
-        public Builder connections(int connections) {
-            if (connections < WaitingRoom.OTHER_CONNECTIONS) {
-                throw new IllegalArgumentException("At least 4 connections are needed, not " + connections);
-            }
-            this.connections = connections;
+        /** Goes before the key of every lock on the server. A guarded call's target does not get it. */
+        public Builder keyPrefix(String prefix) {
+            this.keyPrefix = Objects.requireNonNull(prefix, "prefix");
             return this;
         }
 
@@ -187,16 +204,50 @@ public final class RedisLocks implements AutoCloseable {
          */
         public RedisLocks build(AbstractRedisClient client) {
             if (client instanceof RedisClient single) {
-                return open((loop, settings) -> new Servers.Routed(new Router.Single(Node.of(loop, settings, single))));
+                return open(false, loop -> List.of(adapter(loop, single)));
             }
             if (client instanceof RedisClusterClient cluster) {
-                return open((loop, settings) -> new Servers.Routed(new ClusterRouter(loop, settings, cluster)));
+                return open(false, loop -> List.of(new ClusterAdapter(loop, timeoutMs, cluster)));
             }
             throw new IllegalArgumentException("The client is not a RedisClient or a RedisClusterClient: " + client);
         }
 
         /**
-         * As {@link #build}, for Redlock: each lock is held on a majority of these independent primaries. Such locks are
+         * As {@link #build(AbstractRedisClient)}, for the server or the Sentinels of this URI. Prefer it under Sentinel. A
+         * client does not show its URI, and only with that can the library connect under its own timeout, and so get past a
+         * Sentinel that is frozen.
+         */
+        public RedisLocks build(RedisClient client, RedisURI uri) {
+            return open(
+                    false,
+                    loop -> List.of(new StandaloneAdapter(loop, timeoutMs, Uris.primary(client, uri, timeoutMs))));
+        }
+
+        /**
+         * As {@link #build(AbstractRedisClient)}, for whichever of these nodes is the primary, as Lettuce's {@code
+         * MasterReplica} finds it. A single node may be a replica, and is then asked for its primary.
+         */
+        public RedisLocks buildMasterReplica(RedisClient client, List<RedisURI> nodes) {
+            if (nodes.isEmpty()) {
+                throw new IllegalArgumentException("At least one node is needed");
+            }
+            List<RedisURI> copy = List.copyOf(nodes);
+            return open(
+                    false,
+                    loop -> List.of(
+                            new StandaloneAdapter(loop, timeoutMs, Uris.primaryAmong(client, copy, timeoutMs))));
+        }
+
+        /**
+         * For tests with no server: locks that exclude only the users of this one object. They have no guarded call, and a
+         * deadlock between owners lasts until a wait ends.
+         */
+        public RedisLocks buildInMemoryForTests() {
+            return open(false, loop -> List.of(new InMemoryAdapter(loop)));
+        }
+
+        /**
+         * As {@link #build(AbstractRedisClient)}, for Redlock: each lock is held on a majority of these independent primaries. Such locks are
          * exclusive, and fair only within this process. They have no fence, guarded call, maximum hold, {@code isLocked} or
          * {@code forceUnlock}, which throw {@link UnsupportedOperationException}, and deadlocks are not detected.
          */
@@ -207,19 +258,33 @@ public final class RedisLocks implements AutoCloseable {
             if (replicas > 0) {
                 throw new IllegalArgumentException("Redlock does not wait for replicas");
             }
-            return open((loop, settings) -> new Redlock(
-                    loop,
-                    primaries.stream()
-                            .map(client -> Node.of(loop, settings, client))
-                            .toList()));
+            return open(
+                    true,
+                    loop -> primaries.stream()
+                            .map(client -> adapter(loop, client))
+                            .toList());
         }
 
-        private RedisLocks open(BiFunction<Loop, Settings, Servers> servers) {
+        private Adapter adapter(Loop loop, RedisClient client) {
+            return new StandaloneAdapter(loop, timeoutMs, () -> client.connect(ByteArrayCodec.INSTANCE));
+        }
+
+        private RedisLocks open(boolean isRedlock, Function<Loop, List<Adapter>> adapters) {
             Blocking.checkThread();
-            String prefix = label + hostName() + ":" + ProcessHandle.current().pid() + ":";
-            Settings settings = new Settings(leaseMs, timeoutMs, replicas, connections, prefix, observer);
+            LettuceVersion.check().ifPresent(tooOld -> {
+                throw Errors.of(tooOld);
+            });
+            String tokenPrefix =
+                    label + hostName() + ":" + ProcessHandle.current().pid() + ":";
+            LockObserver told = observer;
+            Settings.HoldObserver holdObserver = told == null
+                    ? null
+                    : (key, wasLost, nanos) -> told.holdEnded(key, wasLost, Duration.ofNanos(nanos));
+            Settings settings = new Settings(leaseMs, timeoutMs, replicas, keyPrefix, tokenPrefix, holdObserver);
             Loop loop = new Loop();
-            return new RedisLocks(new Session(loop, settings, servers.apply(loop, settings)));
+            Session session = new Session(loop, settings, adapters.apply(loop), isRedlock);
+            Blocking.join(session.open());
+            return new RedisLocks(new Client(session, told));
         }
 
         private static String hostName() {

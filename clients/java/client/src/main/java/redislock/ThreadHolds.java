@@ -1,26 +1,40 @@
 package redislock;
 
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
-import java.util.LinkedHashMap;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.NavigableMap;
+import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
+import redislock.internal.hold.Acquisition;
+import redislock.internal.hold.Lease;
+import redislock.internal.hold.Owner;
+import redislock.internal.hold.Terms;
 
-/** What one thread holds through {@link DistributedLock}s, oldest first. Only that thread changes it. */
+/** What one thread holds through {@link DistributedLock}s. Only that thread uses it. */
 final class ThreadHolds {
     private static final int MIN_SWEEP_SIZE = 128;
 
     /** The thread's hold on one key. */
     static final class Entry {
-        final Grant grant;
-        /** How often it has entered in each mode. */
-        private final Map<Terms.Mode, Integer> counts = new HashMap<>(2);
+        final Lease lease;
         /** The thread has been told that it does not hold the lock, so it may never unlock it. */
         boolean isDisowned;
+        /** It is lost, and the server has been told to drop it. */
+        boolean isDropped;
 
-        Entry(Grant grant) {
-            this.grant = grant;
+        private final long number;
+        /** How often it has entered in each mode. */
+        private final Map<Terms.Mode, Integer> counts = new HashMap<>(2);
+        /** An earlier hold on the key that was lost and not unlocked. Its unlock must still report the loss. */
+        private @Nullable Entry lost;
+
+        private Entry(Lease lease, long number) {
+            this.lease = lease;
+            this.number = number;
         }
 
         int count(Terms.Mode mode) {
@@ -28,7 +42,11 @@ final class ThreadHolds {
         }
 
         int depth() {
-            return counts.values().stream().mapToInt(count -> count).sum();
+            int depth = 0;
+            for (int count : counts.values()) {
+                depth += count;
+            }
+            return depth;
         }
 
         void add(Terms.Mode mode, int change) {
@@ -36,41 +54,84 @@ final class ThreadHolds {
         }
 
         /** A fixed lease is often left to run out. */
-        boolean isForgettable() {
-            return (isDisowned || !grant.claim.terms().isRenewed()) && !grant.validity.isValid();
+        private boolean isForgettable() {
+            return (isDisowned || !lease.terms().isRenewed()) && !lease.validity.isValid();
         }
     }
 
-    private final Map<String, Entry> entries = new LinkedHashMap<>();
+    final Owner owner;
+
+    private final Map<String, Entry> entries = new HashMap<>();
+    /** By the order of their grants. */
+    private final NavigableMap<Long, Lease> leases = new TreeMap<>();
+
+    private long grants;
     private int sweepSize = MIN_SWEEP_SIZE;
+
+    ThreadHolds(Thread thread) {
+        owner = new Owner(thread);
+    }
 
     @Nullable
     Entry get(String key) {
         return entries.get(key);
     }
 
-    void add(Grant grant) {
-        if (entries.size() >= sweepSize) {
-            entries.values().removeIf(Entry::isForgettable);
-            sweepSize = Math.max(MIN_SWEEP_SIZE, 2 * entries.size());
-        }
-        Entry entry = new Entry(grant);
-        entry.add(grant.mode, 1);
-        entries.put(grant.claim.key(), entry);
-    }
-
-    void remove(String key) {
-        entries.remove(key);
-    }
-
-    /** For HOLDING. */
-    List<String> tokens() {
-        List<String> tokens = new ArrayList<>();
-        for (Entry entry : entries.values()) {
-            if (!entry.isForgettable()) {
-                tokens.add(entry.grant.claim.token());
+    /** Its holds on these keys that are not known to be lost. */
+    List<Entry> live(List<String> keys) {
+        List<Entry> found = new ArrayList<>(0);
+        for (String key : keys) {
+            Entry entry = entries.get(key);
+            if (entry != null && entry.lease.validity.isValid()) {
+                found.add(entry);
             }
         }
-        return tokens;
+        return found;
+    }
+
+    /** Keeps holds that are never unlocked from piling up. */
+    void sweep() {
+        if (entries.size() >= sweepSize) {
+            entries.values().stream().filter(Entry::isForgettable).toList().forEach(this::remove);
+            sweepSize = Math.max(MIN_SWEEP_SIZE, 2 * entries.size());
+        }
+    }
+
+    void add(Lease lease) {
+        Entry entry = new Entry(lease, grants++);
+        entry.add(lease.mode(), 1);
+        leases.put(entry.number, lease);
+        Entry lost = entries.put(lease.key(), entry);
+        if (lost != null) {
+            leases.remove(lost.number);
+            lost.isDisowned = true;
+            // However many are lost, one entry stands for them all.
+            if (lost.lost != null) {
+                lost.lost.counts.forEach(lost::add);
+                lost.lost = null;
+            }
+            entry.lost = lost;
+        }
+    }
+
+    void remove(Entry entry) {
+        leases.remove(entry.number);
+        entries.compute(entry.lease.key(), (key, removed) -> entry.lost);
+    }
+
+    /** For HOLDING, oldest first. */
+    List<String> latestTokens() {
+        List<String> latest = new ArrayList<>();
+        Iterator<Lease> older = leases.descendingMap().values().iterator();
+        while (older.hasNext() && latest.size() < Acquisition.MAX_HOLDING) {
+            Lease lease = older.next();
+            if (lease.validity.isValid()) {
+                latest.add(lease.token());
+            } else {
+                older.remove();
+            }
+        }
+        Collections.reverse(latest);
+        return latest;
     }
 }

@@ -9,38 +9,50 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.Condition;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
+import redislock.internal.adapter.Command;
+import redislock.internal.adapter.Fault;
+import redislock.internal.hold.Lease;
+import redislock.internal.hold.Session;
+import redislock.internal.hold.Terms;
+import redislock.internal.hold.Text;
+import redislock.internal.loop.Clock;
 
 /** A lock object. It has no state: that is in each thread's {@link ThreadHolds}. */
 final class ThreadLock implements DistributedLock {
     record Pair(DistributedLock readLock, DistributedLock writeLock) implements DistributedReadWriteLock {}
 
+    /** The holds that {@link #isLocked} and {@link #forceUnlock} concern. */
+    enum Side {
+        BOTH,
+        READ,
+        WRITE;
+
+        boolean covers(LockInfo info) {
+            return this == BOTH ? info.isHeld() : info.mode().equals(this == READ ? "shared" : "exclusive");
+        }
+    }
+
+    private final Client client;
     private final Session session;
-    private final ThreadLocal<ThreadHolds> holds;
     private final List<String> keys;
     private final Terms terms;
     private final List<String> holding;
-    /** The modes of LOCK.INFO in which it counts as locked. */
-    private final Set<String> lockedModes;
+    private final Side side;
 
-    ThreadLock(
-            Session session,
-            ThreadLocal<ThreadHolds> holds,
-            List<String> keys,
-            Terms terms,
-            List<String> holding,
-            Set<String> lockedModes) {
-        this.session = session;
-        this.holds = holds;
+    ThreadLock(Client client, List<String> keys, Terms terms, List<String> holding, Side side) {
+        this.client = client;
+        this.session = client.session;
         this.keys = keys;
         this.terms = terms;
         this.holding = holding;
-        this.lockedModes = lockedModes;
+        this.side = side;
     }
 
     @Override
@@ -55,13 +67,13 @@ final class ThreadLock implements DistributedLock {
 
     @Override
     public void lock(long leaseTime, TimeUnit unit) {
-        enter(withLease(leaseTime, unit), Loop.NEVER, Blocking::join);
+        enter(withLease(leaseTime, unit), Clock.NEVER, Blocking::join);
     }
 
     @Override
     public void lockInterruptibly() throws InterruptedException {
         Blocking.checkInterrupt();
-        enter(terms, Loop.NEVER, Blocking::await);
+        enter(terms, Clock.NEVER, Blocking::await);
     }
 
     @Override
@@ -83,7 +95,7 @@ final class ThreadLock implements DistributedLock {
     @Override
     public void unlock() {
         Blocking.checkThread();
-        Blocking.join(leave(held().all));
+        Blocking.succeed(leave(heldEntries()));
     }
 
     @Override
@@ -93,8 +105,8 @@ final class ThreadLock implements DistributedLock {
 
     @Override
     public boolean isLocked() {
-        session.servers.requireOnePrimary("isLocked");
-        return keys.stream().anyMatch(key -> lockedModes.contains(modeOf(key)));
+        session.requireOnePrimary("isLocked");
+        return keys.stream().anyMatch(key -> side.covers(LockInfo.ask(session, key, 0)) || isReadByWriter(key));
     }
 
     @Override
@@ -105,7 +117,7 @@ final class ThreadLock implements DistributedLock {
     @Override
     public int getHoldCount() {
         List<ThreadHolds.Entry> entries = entries();
-        if (entries.stream().allMatch(entry -> entry.grant.validity.isValid())) {
+        if (entries.stream().allMatch(entry -> entry.lease.validity.isValid())) {
             return entries.stream()
                     .mapToInt(entry -> entry.count(terms.mode()))
                     .min()
@@ -115,7 +127,7 @@ final class ThreadLock implements DistributedLock {
             entry.isDisowned = true;
             if (entry.count(terms.mode()) == entry.depth()) {
                 // The caller will not unlock, so the other keys must not be renewed for ever.
-                session.loop.execute(() -> entry.grant.lose("another of its keys was lost"));
+                session.loop.execute(() -> entry.lease.lose("another of its keys was lost"));
             }
         }
         return 0;
@@ -123,21 +135,19 @@ final class ThreadLock implements DistributedLock {
 
     @Override
     public boolean forceUnlock() {
-        session.servers.requireOnePrimary("forceUnlock");
+        session.requireOnePrimary("forceUnlock");
         boolean wasHeld = false;
         for (String key : keys) {
             // Asking first refuses a key that holds data.
-            if (!modeOf(key).equals("free")) {
-                wasHeld |= Objects.equals(
-                        Blocking.join(session.query(new Call(Call.Verb.DEL, key)))
-                                .value(),
-                        1L);
+            LockInfo info = LockInfo.ask(session, key, side == Side.BOTH ? 0 : LockInfo.MAX_HOLDERS);
+            if (side.covers(info)) {
+                wasHeld |= forceOpen(key, info);
             }
-            ThreadHolds.Entry own = holds.get().get(key);
-            if (own != null) {
+            ThreadHolds.Entry own = client.threadHolds().get(key);
+            if (own != null && (side.covers(info) || !info.isHeld())) {
                 own.isDisowned = true;
-                own.grant.validity.end();
-                session.loop.execute(() -> own.grant.lose("it was forced open"));
+                own.lease.validity.end();
+                session.loop.execute(() -> own.lease.lose("it was forced open"));
             }
         }
         return wasHeld;
@@ -186,103 +196,145 @@ final class ThreadLock implements DistributedLock {
     private Terms withLease(long leaseTime, TimeUnit unit) {
         return leaseTime == -1
                 ? terms
-                : terms.withLease(
-                        Settings.positiveMillis("The lease", Duration.ofNanos(unit.toNanos(leaseTime))), false);
+                : terms.withPasses(0)
+                        .withLease(
+                                Durations.positiveMillis("The lease", Duration.ofNanos(unit.toNanos(leaseTime))),
+                                false);
     }
 
-    /** Re-enters the keys that the thread has, and acquires the others. */
+    private boolean isReadByWriter(String key) {
+        Lease writer = side == Side.READ ? client.readingWriters.get(key) : null;
+        return writer != null && writer.validity.isValid();
+    }
+
+    /** One side's holds are cancelled by name, since DEL could end a hold of the other side that has begun since. */
+    private boolean forceOpen(String key, LockInfo info) {
+        if (side == Side.BOTH) {
+            return Objects.equals(
+                    LockInfo.query(session, () -> session.settings.command(Command.Verb.DEL, key))
+                            .value(),
+                    1L);
+        }
+        for (String token : info.tokens()) {
+            LockInfo.query(
+                    session,
+                    () -> session.settings.command(Command.Verb.CANCEL, key).add(token));
+        }
+        return !info.tokens().isEmpty();
+    }
+
+    /** Re-enters the keys that the thread has, and acquires the others. A hold that turns out lost is among the others. */
     private <E extends Exception> boolean enter(Terms asked, long waitNanos, Blocking.Wait<E> wait) throws E {
         Blocking.checkThread();
-        long waitUntil = Loop.plus(Loop.now(), waitNanos);
-        ThreadHolds own = holds.get();
-        List<Grant> had = new ArrayList<>(0);
+        long waitUntil = Clock.plus(Clock.now(), waitNanos);
+        ThreadHolds own = client.threadHolds();
+        own.sweep();
+        List<ThreadHolds.Entry> had = own.live(keys);
+        while (!had.isEmpty()) {
+            Optional<Fault> fault = wait.on(reenter(had, asked, session.settings.timeoutAfter(waitUntil)));
+            if (fault.isEmpty()) {
+                break;
+            } else if (fault.get().kind() != Fault.Kind.LOST) {
+                throw Errors.of(fault.get());
+            }
+            had = own.live(keys);
+        }
+        for (ThreadHolds.Entry entry : had) {
+            if (!canEnter(entry.lease.mode())) {
+                if (waitNanos == 0) {
+                    return false;
+                }
+                throw new DeadlockException("This thread holds " + Text.quote(entry.lease.key())
+                        + " in another mode, and would wait for itself");
+            }
+        }
+        if (had.size() < keys.size() && !acquire(own, had, asked, waitUntil, wait)) {
+            // The server's depth is set anew by the next call on each hold.
+            return false;
+        }
+        had.forEach(entry -> count(entry, 1));
+        return true;
+    }
+
+    private <E extends Exception> boolean acquire(
+            ThreadHolds own, List<ThreadHolds.Entry> had, Terms asked, long waitUntil, Blocking.Wait<E> wait) throws E {
+        Set<ThreadHolds.Entry> kept = Set.copyOf(had);
         List<String> missing = new ArrayList<>(keys.size());
         for (String key : keys) {
             ThreadHolds.Entry entry = own.get(key);
-            if (entry != null && entry.isForgettable()) {
-                own.remove(key);
-                session.loop.execute(() -> entry.grant.release(0, 0, error -> {}));
+            if (entry == null || entry.isDropped) {
                 missing.add(key);
-            } else if (entry == null) {
+            } else if (!kept.contains(entry)) {
                 missing.add(key);
-            } else if (canEnter(entry.grant.mode)) {
-                had.add(entry.grant);
-            } else if (waitNanos == 0) {
-                return false;
-            } else {
-                throw new DeadlockException(
-                        "This thread holds " + Text.quote(key) + " in another mode, and would wait for itself");
+                entry.isDropped = true;
+                // The server may still have the lost hold, which would be in the way.
+                client.readingWriters.remove(key, entry.lease);
+                session.loop.execute(
+                        () -> entry.lease.release(0, entry.lease.terms().minHoldMs(), reply -> {}));
             }
         }
-        if (!had.isEmpty()) {
-            wait.on(reenter(had, asked, waitUntil));
-            had.forEach(grant -> entry(grant).add(terms.mode(), 1));
-        }
-        List<Grant> granted = List.of();
-        try {
-            if (!missing.isEmpty()) {
-                List<String> tokens = own.tokens();
-                tokens.addAll(holding);
-                Thread thread = Thread.currentThread();
-                granted = new Acquisition(session, List.copyOf(missing), asked, waitUntil, tokens, thread).run(wait);
-            }
-        } finally {
-            if (granted.size() < missing.size()) {
-                // The server's depth is set anew by the next call on the hold.
-                had.forEach(grant -> entry(grant).add(terms.mode(), -1));
-            }
-        }
+        List<String> tokens = own.latestTokens();
+        tokens.addAll(holding);
+        List<Lease> granted =
+                Client.finish(client.start(List.copyOf(missing), asked, waitUntil, tokens, own.owner), wait);
         granted.forEach(own::add);
-        return granted.size() == missing.size();
+        return !granted.isEmpty();
     }
 
     private boolean canEnter(Terms.Mode held) {
         return held.equals(terms.mode()) || (held.isExclusive() && terms.mode().equals(Terms.Mode.SHARED));
     }
 
-    private CompletableFuture<Boolean> reenter(List<Grant> grants, Terms asked, long waitUntil) {
-        Map<Grant, Integer> depths = new HashMap<>();
-        grants.forEach(grant -> depths.put(grant, entry(grant).depth() + 1));
-        long answerBy = session.settings.timeoutAfter(waitUntil);
-        return new Grants(session, grants)
-                .forEach((grant, then) ->
-                        grant.reenter(Objects.requireNonNull(depths.get(grant)), asked.ttlMs(), answerBy, then));
-    }
-
-    private CompletableFuture<Boolean> leave(List<Grant> grants) {
-        Map<Grant, Integer> depths = new HashMap<>();
-        Set<Grant> onlyRead = new HashSet<>();
-        for (Grant grant : grants) {
-            ThreadHolds.Entry entry = entry(grant);
-            entry.add(terms.mode(), -1);
-            depths.put(grant, entry.depth());
-            if (entry.depth() == 0) {
-                holds.get().remove(grant.claim.key());
-            } else if (grant.mode.isExclusive() && entry.count(Terms.Mode.EXCLUSIVE) == 0) {
-                onlyRead.add(grant);
+    /** A hold in another mode is only verified: it is in the way unless it has been lost. */
+    private CompletableFuture<Optional<Fault>> reenter(List<ThreadHolds.Entry> entries, Terms asked, long answerBy) {
+        Map<Lease, Integer> depths = new HashMap<>();
+        entries.forEach(entry -> depths.put(entry.lease, entry.depth() + 1));
+        return leasesOf(entries).forEach((lease, then) -> {
+            if (canEnter(lease.mode())) {
+                lease.reenter(Objects.requireNonNull(depths.get(lease)), asked.ttlMs(), answerBy, then);
+            } else {
+                lease.verify(answerBy, then);
             }
-        }
-        return new Grants(session, grants).forEach((grant, then) -> {
-            if (onlyRead.contains(grant)) {
-                // If this fails the hold stays exclusive, which is safe, and the release reports a loss.
-                grant.downgrade(error -> {});
-            }
-            grant.release(
-                    Objects.requireNonNull(depths.get(grant)),
-                    grant.claim.terms().minHoldMs(),
-                    then);
         });
     }
 
-    private ThreadHolds.Entry entry(Grant grant) {
-        return Objects.requireNonNull(holds.get().get(grant.claim.key()));
+    private CompletableFuture<Optional<Fault>> leave(List<ThreadHolds.Entry> entries) {
+        Map<Lease, Integer> depths = new HashMap<>();
+        Set<Lease> onlyRead = new HashSet<>();
+        for (ThreadHolds.Entry entry : entries) {
+            count(entry, -1);
+            depths.put(entry.lease, entry.depth());
+            if (entry.depth() == 0) {
+                client.threadHolds().remove(entry);
+            } else if (entry.lease.mode().isExclusive() && entry.count(Terms.Mode.EXCLUSIVE) == 0) {
+                onlyRead.add(entry.lease);
+            }
+        }
+        return leasesOf(entries).forEach((lease, then) -> {
+            if (onlyRead.contains(lease)) {
+                // If this fails the hold stays exclusive, which is safe, and the release reports a loss.
+                lease.downgrade(reply -> {});
+            }
+            lease.release(
+                    Objects.requireNonNull(depths.get(lease)), lease.terms().minHoldMs(), then);
+        });
+    }
+
+    private void count(ThreadHolds.Entry entry, int change) {
+        entry.add(terms.mode(), change);
+        if (entry.count(Terms.Mode.EXCLUSIVE) > 0 && entry.count(Terms.Mode.SHARED) > 0) {
+            client.readingWriters.put(entry.lease.key(), entry.lease);
+        } else {
+            client.readingWriters.remove(entry.lease.key(), entry.lease);
+        }
     }
 
     /** One for each key, or none unless the thread has entered them all in this mode. */
     private List<ThreadHolds.Entry> entries() {
+        ThreadHolds own = client.threadHolds();
         List<ThreadHolds.Entry> entries = new ArrayList<>(keys.size());
         for (String key : keys) {
-            ThreadHolds.Entry entry = holds.get().get(key);
+            ThreadHolds.Entry entry = own.get(key);
             if (entry == null || entry.count(terms.mode()) == 0) {
                 return List.of();
             }
@@ -291,21 +343,19 @@ final class ThreadLock implements DistributedLock {
         return entries;
     }
 
-    private Grants held() {
+    private List<ThreadHolds.Entry> heldEntries() {
         List<ThreadHolds.Entry> entries = entries();
         if (entries.isEmpty()) {
             throw new IllegalMonitorStateException("This thread does not hold the lock " + Text.quote(getName()));
         }
-        return new Grants(session, entries.stream().map(entry -> entry.grant).toList());
+        return entries;
     }
 
-    private String modeOf(String key) {
-        Blocking.checkThread();
-        Reply reply = Blocking.join(
-                session.query(new Call(Call.Verb.INFO, key).add("COUNT").add(0)));
-        if (reply.value() instanceof List<?> info) {
-            return String.valueOf(info.get(info.indexOf("mode") + 1));
-        }
-        throw reply.problem().toException();
+    private Leases held() {
+        return leasesOf(heldEntries());
+    }
+
+    private Leases leasesOf(List<ThreadHolds.Entry> entries) {
+        return new Leases(session, entries.stream().map(entry -> entry.lease).toList());
     }
 }

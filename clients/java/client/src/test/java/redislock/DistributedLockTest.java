@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.FutureTask;
 import org.junit.jupiter.api.Test;
 
@@ -60,8 +61,9 @@ class DistributedLockTest extends WithServer {
     void aWriterDowngradesAndAReaderCannotUpgrade() {
         DistributedReadWriteLock lock = locks.getReadWriteLock("k");
         lock.writeLock().lock();
-        lock.readLock().lock();
         assertThat(lock.readLock().isLocked()).isFalse();
+        lock.readLock().lock();
+        assertThat(lock.readLock().isLocked()).isTrue();
         lock.writeLock().unlock();
         assertThat(server.lockInfo("k", "mode")).isEqualTo("shared");
         assertThat(lock.writeLock().tryLock()).isFalse();
@@ -93,13 +95,55 @@ class DistributedLockTest extends WithServer {
     }
 
     @Test
-    void reenteringALostHoldFailsUntilTheThreadKnows() {
+    void aDeletedLockThatWasNeverUnlockedIsAcquiredAnew() {
+        DistributedReadWriteLock pair = locks.getReadWriteLock("k");
+        List<DistributedLock> kinds = List.of(
+                locks.getLock("k"),
+                pair.readLock(),
+                pair.writeLock(),
+                locks.request("k").permits(1, 2).asLock());
+        for (DistributedLock first : kinds) {
+            for (DistributedLock next : kinds) {
+                first.lock();
+                server.call("DEL", "k");
+                if (first.isLocked() && first.isHeldByCurrentThread()) {
+                    first.unlock();
+                }
+                next.lock();
+                assertThat(next.getHoldCount()).isOne();
+                next.unlock();
+                assertThat(server.lockInfo("k", "mode")).isEqualTo("free");
+            }
+        }
+    }
+
+    @Test
+    void theOuterUnlockReportsALossThatAnInnerLockGotOver() {
         DistributedLock lock = locks.getLock("k");
         lock.lock();
+        long lostFence = lock.fence();
         server.call("DEL", "k");
-        assertThatThrownBy(lock::lock).isInstanceOf(LockLostException.class);
-        assertThat(lock.isHeldByCurrentThread()).isFalse();
-        assertThat(lock.tryLock()).isTrue();
+        lock.lock();
+        assertThat(lock.fence()).isGreaterThan(lostFence);
+        lock.unlock();
+        assertThat(lock.isValid()).isFalse();
+        assertThatThrownBy(lock::unlock).isInstanceOf(LockLostException.class);
+    }
+
+    @Test
+    void forcingOneSideSparesTheOther() {
+        DistributedReadWriteLock lock = locks.getReadWriteLock("k");
+        lock.readLock().lock();
+        server.call("LOCK.ACQUIRE", "k", "reader", "600000", "SHARED");
+        assertThat(lock.writeLock().forceUnlock()).isFalse();
+        assertThat(lock.readLock().isHeldByCurrentThread()).isTrue();
+        assertThat(server.lockInfo("k", "holder_count")).isEqualTo(2L);
+        assertThat(lock.readLock().forceUnlock()).isTrue();
+
+        takeAsRival("k");
+        assertThat(lock.readLock().forceUnlock()).isFalse();
+        assertThat(lock.writeLock().forceUnlock()).isTrue();
+        assertThat(server.lockInfo("k", "mode")).isEqualTo("free");
     }
 
     @Test

@@ -7,13 +7,15 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.api.StatefulConnection;
+import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.codec.RedisCodec;
-import io.lettuce.core.pubsub.StatefulRedisPubSubConnection;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.Test;
 import redislock.testing.TestServer;
@@ -73,39 +75,82 @@ class HoldTest extends WithServer {
 
     @Test
     void closingEndsWaitsAndFreesNothingUnderRunningWork() throws Exception {
-        Hold hold = locks.request("k").acquire();
+        DistributedLock lock = locks.getLock("k");
+        assertThat(lock.tryLock()).isTrue();
         CompletableFuture<Hold> waiter = locks.request("k").acquireAsync();
         awaitWaiters("k", 1);
-        locks.close();
+        CompletableFuture<Void> ended = locks.closeAsync();
         assertThatThrownBy(waiter::get).hasCauseInstanceOf(IllegalStateException.class);
-        assertThat(server.lockInfo("k", "waiters")).isEqualTo(0L);
-        assertThatThrownBy(hold::close).isInstanceOf(LockLostException.class);
-        assertThat(server.lockInfo("k", "mode")).isEqualTo("exclusive");
+        awaitWaiters("k", 0);
         assertThatThrownBy(locks.getLock("other")::tryLock).isInstanceOf(IllegalStateException.class);
+        assertThat(lock.isLocked() && lock.tryLock()).isTrue();
+        lock.unlock();
+        assertThat(ended).isNotDone();
+        lock.unlock();
+        ended.get();
+        assertThat(server.lockInfo("k", "mode")).isEqualTo("free");
     }
 
     @Test
     void closingWaitsForAConnectionThatIsBeingOpened() throws Exception {
-        takeAsRival("k");
-        CompletableFuture<Boolean> mayConnect = new CompletableFuture<>();
-        CompletableFuture<StatefulConnection<?, ?>> opened = new CompletableFuture<>();
+        AtomicReference<CompletableFuture<Boolean>> mayConnect =
+                new AtomicReference<>(CompletableFuture.completedFuture(true));
+        List<StatefulConnection<?, ?>> opened = new CopyOnWriteArrayList<>();
         try (RedisClient slow = new RedisClient(client.getResources(), RedisURI.create(server.uri())) {
             @Override
-            public <K, V> StatefulRedisPubSubConnection<K, V> connectPubSub(RedisCodec<K, V> codec) {
-                mayConnect.join();
-                StatefulRedisPubSubConnection<K, V> connection = super.connectPubSub(codec);
-                opened.complete(connection);
+            public <K, V> StatefulRedisConnection<K, V> connect(RedisCodec<K, V> codec) {
+                mayConnect.get().join();
+                StatefulRedisConnection<K, V> connection = super.connect(codec);
+                opened.add(connection);
                 return connection;
             }
         }) {
             RedisLocks closing =
                     RedisLocks.builder().commandTimeout(Duration.ofSeconds(20)).build(slow);
-            CompletableFuture<Hold> waiter = closing.request("k").acquireAsync();
-            eventually(() -> mayConnect.getNumberOfDependents() == 1);
-            CompletableFuture.delayedExecutor(300, MILLISECONDS).execute(() -> mayConnect.complete(true));
+            Hold hold = closing.request("k").acquire();
+            mayConnect.set(new CompletableFuture<>());
+            opened.get(0).close();
+            eventually(() -> mayConnect.get().getNumberOfDependents() == 1);
+            CompletableFuture<Void> released = hold.closeAsync();
+            mayConnect.get().completeOnTimeout(true, 300, MILLISECONDS);
             closing.close();
-            assertThat(opened).isCompletedWithValueMatching(connection -> !connection.isOpen());
-            assertThat(waiter).failsWithin(Duration.ofSeconds(20));
+            assertThat(opened).hasSizeGreaterThan(2).noneMatch(StatefulConnection::isOpen);
+            released.get();
+        }
+    }
+
+    @Test
+    void aMinimumHoldThatTheServerWouldRefuseFailsTheWait() {
+        LockRequest request = locks.request("k").minHold(Duration.ofDays(100_000));
+        assertThatThrownBy(request::acquire).isInstanceOf(LockException.class).hasMessageContaining("MINHOLD");
+        assertThatThrownBy(request.asLock()::lock).isInstanceOf(LockException.class);
+        assertThat(server.lockInfo("k", "mode")).isEqualTo("free");
+    }
+
+    @Test
+    void aSemaphoreSaysWhatIsFree() throws Exception {
+        LockRequest three = locks.request("k").permits(3, 10);
+        LockRequest oneOfTwo = locks.request("k").limit(2);
+        assertThat(three.availablePermits()).isEqualTo(10);
+        try (Hold hold = three.acquire()) {
+            assertThat(List.of(three.availablePermits(), oneOfTwo.availablePermits()))
+                    .containsExactly(7, 0);
+        }
+        try (Hold hold = oneOfTwo.acquire()) {
+            assertThat(List.of(three.availablePermits(), oneOfTwo.availablePermits()))
+                    .containsExactly(0, 1);
+        }
+        assertThatThrownBy(locks.request("k")::availablePermits).isInstanceOf(IllegalStateException.class);
+    }
+
+    @Test
+    void thePrefixGoesOnTheLockAndNotOnItsTarget() throws Exception {
+        try (RedisLocks prefixed = RedisLocks.builder().keyPrefix("app:").build(client);
+                Hold hold = prefixed.request("k").acquire()) {
+            hold.call("SET", "data", "1");
+            assertThat(hold.keys()).containsExactly("k");
+            assertThat(server.call("EXISTS", "app:k", "data")).isEqualTo(2L);
+            assertThat(prefixed.request("k").isLocked()).isTrue();
         }
     }
 

@@ -3,35 +3,30 @@ package redislock;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lettuce.core.RedisClient;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
-import redislock.testing.TestServer;
+import redislock.internal.hold.Validity;
+import redislock.internal.loop.Clock;
 
 /** The rarer ways in which a holder could count on more than the server has given it. */
 @SuppressWarnings("LockNotBeforeTry")
 class ValidityTest extends WithServer {
     private static final Duration MAXIMUM = Duration.ofSeconds(30);
 
-    private static void assertEndsBeforeTheServers(Guard guard, TestServer at) {
-        Duration left = Duration.ofMillis((Long) at.call("PTTL", "k"));
+    private static void assertEndsBeforeTheServers(Guard guard) {
+        Duration left = Duration.ofMillis((Long) server.call("PTTL", "k"));
         assertThat(guard.remaining()).isPositive().isLessThan(left);
     }
 
     @Test
-    void aMaximumHoldCountsFromAGrantThatWasNotHeardOf() throws Exception {
-        try (TestServer silent = TestServer.start("user default on nopass ~* resetchannels +@all");
-                RedisClient deaf = RedisClient.create(silent.uri());
-                RedisLocks parked = RedisLocks.builder().connections(4).build(deaf)) {
-            silent.call("LOCK.ACQUIRE", "k", "rival", "600000");
-            CompletableFuture<Hold> waiter =
-                    parked.request("k").maxHold(MAXIMUM).acquireAsync();
-            eventually(() -> silent.lockInfo("k", "waiters").equals(1L));
-            silent.call("DEL", "k");
-            assertEndsBeforeTheServers(waiter.get(), silent);
-        }
+    void aMaximumHoldCountsFromTheGrantAfterAWait() throws Exception {
+        takeAsRival("k");
+        CompletableFuture<Hold> waiter = locks.request("k").maxHold(MAXIMUM).acquireAsync();
+        awaitWaiters("k", 1);
+        server.call("DEL", "k");
+        assertEndsBeforeTheServers(waiter.get());
     }
 
     @Test
@@ -40,7 +35,7 @@ class ValidityTest extends WithServer {
         lock.lock();
         eventually(() -> lock.remaining().compareTo(MAXIMUM.minusSeconds(1)) < 0);
         lock.lock();
-        assertEndsBeforeTheServers(lock, server);
+        assertEndsBeforeTheServers(lock);
     }
 
     @Test
@@ -51,7 +46,10 @@ class ValidityTest extends WithServer {
         server.call("DEL", "k");
         // As a delayed copy of the first call would.
         server.call("LOCK.ACQUIRE", "k", (String) holder.get(holder.indexOf("token") + 1), "30000", "DEPTH", "1");
-        assertThatThrownBy(lock::lock).isInstanceOf(LockLostException.class);
+        lock.lock();
+        assertThat(lock.getHoldCount()).isOne();
+        lock.unlock();
+        assertThatThrownBy(lock::unlock).isInstanceOf(LockLostException.class);
     }
 
     @Test
@@ -75,9 +73,9 @@ class ValidityTest extends WithServer {
 
     @Test
     void aLateRenewalDoesNotReviveAHold() {
-        Validity validity = new Validity(Loop.now(), 10);
+        Validity validity = new Validity(Clock.inMillis(10));
         eventually(() -> !validity.isValid());
-        validity.extend(Loop.now(), 60_000);
+        validity.extend(Clock.inMillis(60_000));
         assertThat(validity.isValid()).isFalse();
     }
 }

@@ -7,11 +7,16 @@ import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisCredentials;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -19,16 +24,20 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.stream.Stream;
+import reactor.core.publisher.Mono;
 import redislock.DeadlockException;
 import redislock.DistributedLock;
+import redislock.Hold;
 import redislock.LockLostException;
 import redislock.RedisLocks;
 
 /** Speaks the protocol of tests/conformance/README.md. Its argument is the face: {@code lock} or {@code async}. */
 public final class Driver {
+    private static final String HOST = "127.0.0.1";
     private static final Gson JSON = new Gson();
 
     private final boolean isAsync;
@@ -45,10 +54,12 @@ public final class Driver {
     public static void main(String[] arguments) throws IOException {
         Driver driver = new Driver(arguments[0].equals("async"));
         Map<String, String> lacks = new HashMap<>(Map.of("wrong_client", "a wrong client does not compile"));
+        lacks.put("discovery", "Lettuce asks only the Sentinels of its URI");
         if (driver.isAsync) {
             lacks.put("reentry", "nobody can re-enter a Hold");
         } else {
             lacks.put("fail", "a Lock does not wrap the work");
+            lacks.put("burst", "a Lock waits on its thread");
         }
         write(Map.of("lacks", lacks));
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
@@ -108,8 +119,15 @@ public final class Driver {
             owner(request.get("owner").getAsString()).submit(request);
             return;
         }
+        String op = request.get("op").getAsString();
+        if (op.equals("shutdown") || op.equals("burst")) {
+            Thread thread = new Thread(() -> reply(request, () -> op.equals("burst") ? burst(request) : shutdown()));
+            thread.setDaemon(true);
+            thread.start();
+            return;
+        }
         reply(request, () -> {
-            switch (request.get("op").getAsString()) {
+            switch (op) {
                 case "open" -> open(request);
                 case "cancel" ->
                     owners.values()
@@ -117,6 +135,12 @@ public final class Driver {
                                     owner -> owner.cancel(request.get("request").getAsLong()));
                 case "close" -> close();
                 case "disconnect" -> disconnect();
+                case "collect" -> System.gc();
+                case "is_locked" -> {
+                    return Map.of(
+                            "locked",
+                            locks.getLock(request.get("key").getAsString()).isLocked());
+                }
                 case "census" -> {
                     Stream<String> names =
                             Thread.getAllStackTraces().keySet().stream().map(Thread::getName);
@@ -136,32 +160,63 @@ public final class Driver {
         Owner.millis(request, "timeout_ms").ifPresent(builder::commandTimeout);
         Optional.ofNullable(request.get("replicas")).ifPresent(count -> builder.replicas(count.getAsInt()));
         Optional.ofNullable(request.get("label")).ifPresent(label -> builder.label(label.getAsString()));
-        String user = request.has("username")
-                ? request.get("username").getAsString() + ":"
-                        + request.get("password").getAsString() + "@"
-                : "";
-        List<String> addresses = Owner.strings(request, "ports").stream()
-                .map(port -> "127.0.0.1:" + port)
-                .toList();
-        List<RedisURI> uris = addresses.stream()
-                .map(address -> RedisURI.create("redis://" + user + address))
+        Optional.ofNullable(request.get("prefix")).ifPresent(prefix -> builder.keyPrefix(prefix.getAsString()));
+        List<Integer> ports =
+                Owner.strings(request, "ports").stream().map(Integer::valueOf).toList();
+        List<RedisURI> uris = ports.stream()
+                .map(port -> authenticate(RedisURI.Builder.redis(HOST, port), request))
                 .toList();
         String topology = request.get("topology").getAsString();
         hasFences = !topology.equals("redlock");
-        if (!hasFences) {
-            List<RedisClient> primaries = uris.stream().map(RedisClient::create).toList();
-            clients.addAll(primaries);
-            locks = builder.buildRedlock(primaries);
-            return;
+        switch (topology) {
+            case "redlock" ->
+                locks = builder.buildRedlock(
+                        uris.stream().map(uri -> keep(RedisClient.create(uri))).toList());
+            case "cluster" -> locks = builder.build(keep(RedisClusterClient.create(uris)));
+            case "sentinel" -> {
+                RedisURI.Builder service = RedisURI.builder().withSentinelMasterId("locks");
+                ports.forEach(port -> service.withSentinel(RedisURI.create(HOST, port)));
+                RedisURI uri = authenticate(service, request);
+                locks = builder.build(keep(RedisClient.create(uri)), uri);
+            }
+            default -> locks = builder.build(keep(RedisClient.create(uris.get(0))));
         }
-        clients.add(
-                switch (topology) {
-                    case "cluster" -> RedisClusterClient.create(uris);
-                    case "sentinel" ->
-                        RedisClient.create("redis-sentinel://" + user + String.join(",", addresses) + "#locks");
-                    default -> RedisClient.create(uris.get(0));
-                });
-        locks = builder.build(clients.get(0));
+    }
+
+    private <C extends AbstractRedisClient> C keep(C client) {
+        clients.add(client);
+        return client;
+    }
+
+    private static RedisURI authenticate(RedisURI.Builder uri, JsonObject request) {
+        String user = request.has("username") ? request.get("username").getAsString() : "default";
+        if (request.has("password_file")) {
+            Path file = Path.of(request.get("password_file").getAsString());
+            return uri.withAuthentication(
+                            () -> Mono.fromCallable(() -> RedisCredentials.just(user, Files.readString(file))))
+                    .build();
+        }
+        return request.has("password")
+                ? uri.withAuthentication(user, request.get("password").getAsString())
+                        .build()
+                : uri.build();
+    }
+
+    private Map<String, ?> shutdown() {
+        locks.close();
+        return Map.of();
+    }
+
+    private Map<String, ?> burst(JsonObject request) throws Exception {
+        Duration wait = Owner.millis(request, "wait_ms").orElse(ChronoUnit.FOREVER.getDuration());
+        CompletableFuture<?>[] calls = Owner.strings(request, "keys").stream()
+                .map(key -> locks.request(key)
+                        .tryAcquireAsync(wait)
+                        .thenCompose(granted -> granted.map(Hold::closeAsync)
+                                .orElseGet(() -> CompletableFuture.failedFuture(new Owner.Failure("busy")))))
+                .toArray(CompletableFuture<?>[]::new);
+        CompletableFuture.allOf(calls).get();
+        return Map.of();
     }
 
     private void close() {

@@ -92,6 +92,8 @@ abstract class Owner {
 
     private synchronized void endRequest() {
         current = -1;
+        // It can reach the request's hold.
+        canceller = null;
         Thread.interrupted();
     }
 
@@ -115,8 +117,17 @@ abstract class Owner {
             case "acquire" -> {
                 Guard guard = take(fields);
                 stack.push(List.of(guard));
-                guard.onLost(loss -> Driver.write(Map.of("lost", fields.get("id"))));
+                guard.onLost(loss -> {
+                    Driver.write(Map.of("lost", fields.get("id")));
+                    if (fields.has("throw_on_loss")) {
+                        throw new IllegalStateException("The listener fails");
+                    }
+                });
                 return fields.has("keys") || !driver.hasFences() ? Map.of() : Map.of("fence", guard.fence());
+            }
+            case "abandon" -> {
+                take(fields);
+                end();
             }
             case "hoard" -> {
                 List<Guard> guards = new ArrayList<>();

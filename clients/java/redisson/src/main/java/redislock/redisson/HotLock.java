@@ -31,7 +31,7 @@ final class HotLock implements AutoCloseable {
     }
 
     /** Waits that are running at the end are served, and count. */
-    Round run(Duration length) throws InterruptedException, ExecutionException {
+    Round run(Duration length, Runnable work) throws InterruptedException, ExecutionException {
         LongAdder grants = new LongAdder();
         AtomicLong longestWait = new AtomicLong();
         AtomicInteger holders = new AtomicInteger();
@@ -47,6 +47,7 @@ final class HotLock implements AutoCloseable {
                             throw new IllegalStateException("Two holders");
                         }
                         longestWait.accumulateAndGet(System.nanoTime() - askedAt, Math::max);
+                        work.run();
                         grants.increment();
                     } finally {
                         holders.decrementAndGet();

@@ -1,6 +1,5 @@
 package redislock.redisson;
 
-import java.net.URI;
 import java.util.List;
 import org.openjdk.jmh.infra.BenchmarkParams;
 import org.openjdk.jmh.infra.IterationParams;
@@ -14,7 +13,12 @@ import redislock.testing.TestServer;
 public final class ServerCpu implements InternalProfiler {
     static final String LABEL = "server-cpu";
 
+    private final int port;
     private double secondsBefore;
+
+    public ServerCpu(String port) {
+        this.port = Integer.parseInt(port);
+    }
 
     @Override
     public String getDescription() {
@@ -23,20 +27,18 @@ public final class ServerCpu implements InternalProfiler {
 
     @Override
     public void beforeIteration(BenchmarkParams benchmark, IterationParams iteration) {
-        secondsBefore = seconds(benchmark);
+        secondsBefore = seconds();
     }
 
     @Override
     public List<ScalarResult> afterIteration(
             BenchmarkParams benchmark, IterationParams iteration, IterationResult result) {
-        double micros = (seconds(benchmark) - secondsBefore)
-                * 1e6
-                / result.getMetadata().getAllOps();
+        double micros = (seconds() - secondsBefore) * 1e6 / result.getMetadata().getAllOps();
         return List.of(new ScalarResult(LABEL, micros, "us/op", AggregationPolicy.AVG));
     }
 
-    private static double seconds(BenchmarkParams benchmark) {
-        return TestServer.callAt(URI.create(benchmark.getParam("uri")).getPort(), "INFO", "cpu")
+    private double seconds() {
+        return TestServer.callAt(port, "INFO", "cpu")
                 .toString()
                 .lines()
                 .filter(line -> line.startsWith("used_cpu_sys:") || line.startsWith("used_cpu_user:"))

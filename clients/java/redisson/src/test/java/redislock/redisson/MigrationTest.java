@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lettuce.core.RedisClient;
+import java.lang.reflect.Method;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Files;
@@ -14,6 +15,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.ReadWriteLock;
 import java.util.function.Supplier;
 import javax.tools.ToolProvider;
 import org.junit.jupiter.api.AfterAll;
@@ -22,8 +24,11 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.redisson.api.RLock;
+import org.redisson.api.RPermitExpirableSemaphore;
 import org.redisson.api.RedissonClient;
 import redislock.DistributedLock;
+import redislock.Hold;
+import redislock.LockRequest;
 import redislock.RedisLocks;
 import redislock.testing.TestServer;
 
@@ -58,6 +63,23 @@ class MigrationTest {
         assertThat(ours)
                 .isEqualTo(trace(redisson.getLock("theirs"), RLock.class))
                 .contains(2, true, false);
+    }
+
+    @Test
+    void readAndWriteLocksGiveTheSameResults() throws Exception {
+        assertThat(trace(locks.getReadWriteLock("our-pair"), DistributedLock.class))
+                .isEqualTo(trace(redisson.getReadWriteLock("their-pair"), RLock.class));
+    }
+
+    @Test
+    void semaphoresCountTheSame() throws Exception {
+        RPermitExpirableSemaphore theirs = redisson.getPermitExpirableSemaphore("their-permits");
+        theirs.trySetPermits(5);
+        theirs.acquire(3);
+        LockRequest ours = locks.request("our-permits").permits(3, 5);
+        try (Hold hold = ours.acquire()) {
+            assertThat(ours.availablePermits()).isEqualTo(theirs.availablePermits());
+        }
     }
 
     @Test
@@ -104,6 +126,22 @@ class MigrationTest {
         }
         assertThat(meanwhile).containsExactly(false, false);
         assertThat(othersTry.get()).containsExactly(true, true);
+    }
+
+    private static List<Object> trace(ReadWriteLock pair, Class<?> type) throws Exception {
+        List<Object> results = new ArrayList<>();
+        String steps = "read.lock write.tryLock write.forceUnlock read.forceUnlock write.lock read.forceUnlock"
+                + " read.lock write.unlock read.unlock write.lock write.forceUnlock";
+        for (String step : steps.split(" ", -1)) {
+            Lock lock = step.startsWith("read") ? pair.readLock() : pair.writeLock();
+            results.add(step + " "
+                    + type.getMethod(step.substring(step.indexOf('.') + 1)).invoke(lock));
+            for (String question : List.of("isLocked", "isHeldByCurrentThread", "getHoldCount")) {
+                Method ask = type.getMethod(question);
+                results.add(question + " " + ask.invoke(pair.readLock()) + " " + ask.invoke(pair.writeLock()));
+            }
+        }
+        return results;
     }
 
     private static List<Object> trace(Lock lock, Class<?> type) throws Exception {

@@ -32,9 +32,11 @@ final class CallerTransaction {
 
     /** A method with no {@code @Transactional} of its own joins too, since its statements do. */
     static boolean isJoinedBy(MethodInvocation call, Class<?> type, List<TransactionAttributeSource> attributes) {
-        if (!TransactionSynchronizationManager.isActualTransactionActive()) {
-            return false;
-        }
+        return TransactionSynchronizationManager.isActualTransactionActive() && wouldBeJoinedBy(call, type, attributes);
+    }
+
+    /** As {@link #isJoinedBy}, supposing that a transaction is open. */
+    static boolean wouldBeJoinedBy(MethodInvocation call, Class<?> type, List<TransactionAttributeSource> attributes) {
         boolean staysOutside = attributes.stream()
                 .map(source -> source.getTransactionAttribute(call.getMethod(), type))
                 .filter(Objects::nonNull)

@@ -21,7 +21,7 @@ final class HealthConfiguration {
 
     private static Optional<String> problem(RedisLocks locks) {
         try {
-            locks.checkModule();
+            locks.checkGrants();
             return Optional.empty();
         } catch (LockException e) {
             return Optional.of(String.valueOf(e.getMessage()));

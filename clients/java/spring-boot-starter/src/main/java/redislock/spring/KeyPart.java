@@ -15,8 +15,7 @@ import org.springframework.util.ReflectionUtils;
 
 /** An operand of {@code +} in a key. SpEL has no hook for it, and would make "order:null" of a null. */
 final class KeyPart extends SpelNodeImpl {
-    private static final Field CHILDREN =
-            Objects.requireNonNull(ReflectionUtils.findField(SpelNodeImpl.class, "children"));
+    static final Field CHILDREN = Objects.requireNonNull(ReflectionUtils.findField(SpelNodeImpl.class, "children"));
 
     static {
         ReflectionUtils.makeAccessible(CHILDREN);

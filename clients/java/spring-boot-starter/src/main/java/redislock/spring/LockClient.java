@@ -1,52 +1,134 @@
 package redislock.spring;
 
+import static java.util.concurrent.TimeUnit.SECONDS;
+
 import io.lettuce.core.AbstractRedisClient;
-import java.lang.reflect.Method;
+import io.lettuce.core.ClientOptions;
+import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisURI;
+import io.lettuce.core.cluster.ClusterClientOptions;
+import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.resource.ClientResources;
+import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
 import org.springframework.beans.factory.DisposableBean;
-import org.springframework.beans.factory.ObjectProvider;
-import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
-import org.springframework.util.Assert;
-import org.springframework.util.ReflectionUtils;
+import org.springframework.data.redis.connection.RedisClusterConfiguration;
+import org.springframework.data.redis.connection.RedisConfiguration;
+import org.springframework.data.redis.connection.RedisNode;
+import org.springframework.data.redis.connection.RedisSentinelConfiguration;
+import org.springframework.data.redis.connection.RedisSocketConfiguration;
+import org.springframework.data.redis.connection.RedisStandaloneConfiguration;
+import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
+import org.springframework.data.redis.connection.lettuce.LettuceClientConfiguration;
+import org.springframework.data.redis.connection.lettuce.RedisCredentialsProviderFactory;
+import redislock.RedisLocks;
 
 /**
- * A twin of the application's Lettuce client, on the same threads. The factory shuts its own client down whenever the
- * context stops, which is before beans are destroyed, and also each time that a cached test context is paused.
+ * The locks, on a Lettuce client and threads of their own. The application's client is shut down whenever its context stops,
+ * and its threads when it closes, while work may still be running under a lock.
  */
 final class LockClient implements DisposableBean {
+    private static final RedisCredentialsProviderFactory FIXED_CREDENTIALS = new RedisCredentialsProviderFactory() {};
+
+    private final RedisConfiguration servers;
+    private final LettuceClientConfiguration settings;
+    private final Duration timeout;
+    private final ClientResources resources;
     private final AbstractRedisClient client;
+    private final RedisLocks locks;
 
-    LockClient(ObjectProvider<RedisConnectionFactory> factories) {
-        // Protected, but the only way to all the settings: the getters give localhost for some kinds of configuration.
-        Method createClient =
-                Objects.requireNonNull(ReflectionUtils.findMethod(LettuceConnectionFactory.class, "createClient"));
-        ReflectionUtils.makeAccessible(createClient);
-        client = (AbstractRedisClient)
-                Objects.requireNonNull(ReflectionUtils.invokeMethod(createClient, choose(factories)));
-    }
-
-    private static RedisConnectionFactory choose(ObjectProvider<RedisConnectionFactory> factories) {
-        if (factories.getIfUnique() instanceof LettuceConnectionFactory primary) {
-            return primary;
+    LockClient(Endpoint endpoint, Duration timeout, RedisLocks.Builder builder) {
+        this.servers = endpoint.servers();
+        this.settings = endpoint.client();
+        this.timeout = timeout;
+        ClientResources.Builder own =
+                ClientResources.builder().ioThreadPoolSize(2).computationThreadPoolSize(2);
+        settings.getClientResources()
+                .ifPresent(theirs -> own.addressResolverGroup(theirs.addressResolverGroup())
+                        .socketAddressResolver(theirs.socketAddressResolver())
+                        .nettyCustomizer(theirs.nettyCustomizer()));
+        resources = own.build();
+        ClientOptions options = settings.getClientOptions().orElseGet(ClientOptions::create);
+        if (servers instanceof RedisClusterConfiguration nodes) {
+            RedisClusterClient cluster = RedisClusterClient.create(
+                    resources, nodes.getClusterNodes().stream().map(this::uri).toList());
+            cluster.setOptions(
+                    options instanceof ClusterClientOptions same
+                            ? same
+                            : ClusterClientOptions.builder(options).build());
+            client = cluster;
+            locks = builder.build(cluster);
+        } else {
+            RedisClient single = RedisClient.create(resources);
+            single.setOptions(options);
+            client = single;
+            locks = build(builder, single);
         }
-        List<RedisConnectionFactory> lettuce = factories.stream()
-                .filter(LettuceConnectionFactory.class::isInstance)
-                .toList();
-        Assert.state(
-                lettuce.size() == 1,
-                () -> "Locks need one LettuceConnectionFactory, or a @Primary one, and the application has "
-                        + lettuce.size() + ". Jedis and Redisson will not do. Declare one, or a RedisLocks bean.");
-        return lettuce.get(0);
     }
 
-    AbstractRedisClient get() {
-        return client;
+    RedisLocks locks() {
+        return locks;
     }
 
+    /** If work still holds a lock, the client ends after that, and the context does not wait for it. */
     @Override
     public void destroy() {
-        client.shutdown();
+        locks.closeAsync()
+                .thenCompose(ended -> client.shutdownAsync(0, 2, SECONDS))
+                .thenRun(() -> resources.shutdown(0, 2, SECONDS))
+                .copy()
+                .completeOnTimeout(null, 1, SECONDS)
+                .join();
+    }
+
+    private RedisLocks build(RedisLocks.Builder builder, RedisClient single) {
+        if (servers instanceof RedisSentinelConfiguration service) {
+            RedisURI.Builder uri = RedisURI.builder()
+                    .withSentinelMasterId(
+                            Objects.requireNonNull(service.getMaster()).getName());
+            for (RedisNode node : service.getSentinels()) {
+                RedisURI sentinel = uri(node);
+                sentinel.setCredentialsProvider(credentials().createSentinelCredentialsProvider(service));
+                uri.withSentinel(sentinel);
+            }
+            return builder.build(single, finish(uri));
+        }
+        if (servers instanceof RedisSocketConfiguration socket) {
+            return builder.build(single, finish(RedisURI.Builder.socket(socket.getSocket())));
+        }
+        if (servers instanceof RedisStaticMasterReplicaConfiguration list) {
+            return builder.buildMasterReplica(
+                    single, list.getNodes().stream().map(this::uri).toList());
+        }
+        RedisURI uri = uri((RedisStandaloneConfiguration) servers);
+        // An application that reads from replicas may give the address of one.
+        return settings.getReadFrom().isPresent()
+                ? builder.buildMasterReplica(single, List.of(uri))
+                : builder.build(single, uri);
+    }
+
+    private RedisURI uri(RedisNode node) {
+        return finish(
+                RedisURI.Builder.redis(Objects.requireNonNull(node.getHost()), Objects.requireNonNull(node.getPort())));
+    }
+
+    private RedisURI uri(RedisStandaloneConfiguration node) {
+        return finish(RedisURI.Builder.redis(node.getHostName(), node.getPort()));
+    }
+
+    private RedisURI finish(RedisURI.Builder uri) {
+        settings.getClientName().ifPresent(uri::withClientName);
+        return uri.withAuthentication(credentials().createCredentialsProvider(servers))
+                .withDatabase(RedisConfiguration.getDatabaseOrElse(servers, () -> 0))
+                .withSsl(settings.isUseSsl())
+                .withVerifyPeer(settings.getVerifyMode())
+                .withStartTls(settings.isStartTls())
+                .withTimeout(timeout)
+                .build();
+    }
+
+    private RedisCredentialsProviderFactory credentials() {
+        return settings.getRedisCredentialsProviderFactory().orElse(FIXED_CREDENTIALS);
     }
 }

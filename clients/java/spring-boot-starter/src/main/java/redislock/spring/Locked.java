@@ -5,6 +5,7 @@ import java.lang.annotation.ElementType;
 import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
 import java.lang.annotation.Target;
+import org.springframework.aot.hint.annotation.Reflective;
 
 /**
  * Runs a bean's method under a distributed lock.
@@ -20,9 +21,13 @@ import java.lang.annotation.Target;
  *
  * <p>The calling thread owns the hold and may re-enter it, as with {@link redislock.RedisLocks#getLock}.
  *
+ * <p>A method that returns a {@code Mono} or a {@code Flux} runs at each subscription, once that has the lock. The lock is
+ * released when the result completes, fails or is cancelled. Such a hold cannot be re-entered.
+ *
  * <p><b>A call on {@code this} takes no lock</b>, because it does not pass through the bean's proxy.
  */
 @Documented
+@Reflective
 @Target({ElementType.METHOD, ElementType.ANNOTATION_TYPE})
 @Retention(RetentionPolicy.RUNTIME)
 public @interface Locked {
@@ -49,6 +54,12 @@ public @interface Locked {
     /** Whether others may hold the lock at the same time. */
     Mode mode() default Mode.EXCLUSIVE;
 
+    /**
+     * For a hot lock: how often in a row the hold may pass straight to another waiter of this application, as in {@link
+     * redislock.LockRequest#passLocally}. It needs one key and the exclusive mode.
+     */
+    int passLocally() default 0;
+
     /** What happens if the wait ends without the lock. */
     OnBusy onBusy() default OnBusy.FAIL;
 
@@ -70,7 +81,7 @@ public @interface Locked {
     enum OnBusy {
         /** Throws {@link LockBusyException}. */
         FAIL,
-        /** Returns at once. The method must return {@code void} or an {@code Optional}, which is then empty. */
+        /** Returns from a {@code void} method, or gives an empty {@code Optional}, {@code Mono} or {@code Flux}. */
         SKIP
     }
 }

@@ -13,6 +13,7 @@ import org.aopalliance.intercept.MethodInvocation;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.jspecify.annotations.Nullable;
+import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.aop.support.AopUtils;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.transaction.IllegalTransactionStateException;
@@ -47,6 +48,13 @@ final class LockedInterceptor implements MethodInterceptor {
         Class<?> type = AopUtils.getTargetClass(Objects.requireNonNull(invocation.getThis()));
         LockedMethod method = methods.find(invocation.getMethod(), type).orElseThrow();
         List<String> keys = method.keys(invocation.getArguments());
+        LockRequest request = method.request(locks.obtain(), keys);
+        Duration waitTime = method.waitTime().orElse(properties.obtain().waitTime());
+        if (method.isReactive()) {
+            boolean wouldJoin = CallerTransaction.wouldBeJoinedBy(invocation, type, transactionAttributes.obtain());
+            return new ReactiveCall(method, (ProxyMethodInvocation) invocation, keys)
+                    .under(request, waitTime, wouldJoin);
+        }
         boolean joins = CallerTransaction.isJoinedBy(invocation, type, transactionAttributes.obtain());
         boolean hasEnded = joins && CallerTransaction.hasEnded();
         if (joins && !LockedCall.enclosingCallsHold(keys)) {
@@ -60,8 +68,7 @@ final class LockedInterceptor implements MethodInterceptor {
             }
         }
 
-        DistributedLock lock = lockFor(method, keys);
-        Duration waitTime = method.waitTime().orElse(properties.obtain().waitTime());
+        DistributedLock lock = request.asLock();
         try {
             if (!lock.tryLock(TimeUnit.NANOSECONDS.convert(waitTime), TimeUnit.NANOSECONDS)) {
                 return method.answerBusy(keys, waitTime);
@@ -73,14 +80,6 @@ final class LockedInterceptor implements MethodInterceptor {
         }
         LockedCall call = new LockedCall(method, keys, lock);
         return joins && !hasEnded ? call.runInCallerTransaction(invocation) : call.runAndRelease(invocation);
-    }
-
-    private DistributedLock lockFor(LockedMethod method, List<String> keys) {
-        LockRequest request = locks.obtain().request(keys);
-        if (method.isShared()) {
-            request = request.shared();
-        }
-        return method.lease().map(request::lease).orElse(request).asLock();
     }
 
     private void refuseStaleSnapshot(LockedMethod method) {

@@ -24,6 +24,10 @@ import org.springframework.core.annotation.MergedAnnotations;
 import org.springframework.scheduling.annotation.Async;
 import org.springframework.util.Assert;
 import org.springframework.util.ClassUtils;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import redislock.LockRequest;
+import redislock.RedisLocks;
 
 /** A {@link Locked} method of one class, parsed and checked. */
 final class LockedMethod {
@@ -31,7 +35,7 @@ final class LockedMethod {
 
     private final String name;
     private final Locked annotation;
-    private final boolean returnsOptional;
+    private final Class<?> result;
     private final List<KeyExpression> keys;
     private final @Nullable Duration waitTime;
     private final @Nullable Duration lease;
@@ -70,10 +74,17 @@ final class LockedMethod {
         lease = duration("lease", resolve(annotation.lease(), beans));
         Assert.isTrue(waitTime == null || !waitTime.isNegative(), "waitTime is negative");
         Assert.isTrue(lease == null || lease.toMillis() > 0, "lease must be at least 1ms");
-        returnsOptional = method.getReturnType() == Optional.class;
+        Assert.isTrue(annotation.passLocally() >= 0, "passLocally is negative");
         Assert.isTrue(
-                annotation.onBusy() != Locked.OnBusy.SKIP || returnsOptional || method.getReturnType() == void.class,
-                "with onBusy = SKIP it must return void or an Optional");
+                annotation.passLocally() == 0 || (!isShared() && keys.size() == 1),
+                "passLocally needs one key and the exclusive mode");
+        result = method.getReturnType();
+        Assert.isTrue(
+                annotation.onBusy() != Locked.OnBusy.SKIP
+                        || result == Optional.class
+                        || result == void.class
+                        || isReactive(),
+                "with onBusy = SKIP it must return void or an Optional, a Mono or a Flux");
     }
 
     private static void checkInterceptable(Method method, Class<?> type) {
@@ -108,7 +119,13 @@ final class LockedMethod {
         boolean async = Future.class.isAssignableFrom(result)
                 && (AnnotatedElementUtils.hasAnnotation(method, Async.class)
                         || AnnotatedElementUtils.hasAnnotation(type, Async.class));
-        Assert.isTrue(async || !DeferredWork.is(result), () -> TOO_EARLY.formatted(result.getSimpleName()));
+        Assert.isTrue(
+                async || isReactive(method.getReturnType()) || !DeferredWork.is(result),
+                () -> TOO_EARLY.formatted(result.getSimpleName()));
+    }
+
+    private static boolean isReactive(Class<?> result) {
+        return result == Mono.class || result == Flux.class;
     }
 
     private static String resolve(String text, ConfigurableBeanFactory beans) {
@@ -158,7 +175,7 @@ final class LockedMethod {
         if (annotation.onBusy() == Locked.OnBusy.FAIL) {
             throw new LockBusyException(name, busyKeys, waited);
         }
-        return returnsOptional ? Optional.empty() : null;
+        return result == Optional.class ? Optional.empty() : null;
     }
 
     String name() {
@@ -169,11 +186,23 @@ final class LockedMethod {
         return Optional.ofNullable(waitTime);
     }
 
-    Optional<Duration> lease() {
-        return Optional.ofNullable(lease);
+    LockRequest request(RedisLocks locks, List<String> forKeys) {
+        LockRequest request = locks.request(forKeys).passLocally(annotation.passLocally());
+        if (isShared()) {
+            request = request.shared();
+        }
+        return lease == null ? request : request.lease(lease);
     }
 
-    boolean isShared() {
+    boolean isReactive() {
+        return isReactive(result);
+    }
+
+    boolean returnsMono() {
+        return result == Mono.class;
+    }
+
+    private boolean isShared() {
         return annotation.mode() == Locked.Mode.SHARED;
     }
 

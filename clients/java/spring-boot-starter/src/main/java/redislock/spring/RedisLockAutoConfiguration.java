@@ -3,8 +3,10 @@ package redislock.spring;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.composite.CompositeMeterRegistry;
 import java.util.List;
+import java.util.concurrent.Executor;
 import org.springframework.aop.config.AopConfigUtils;
 import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.beans.factory.config.BeanDefinition;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.beans.factory.support.BeanDefinitionRegistry;
@@ -16,15 +18,17 @@ import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Import;
 import org.springframework.context.annotation.ImportBeanDefinitionRegistrar;
+import org.springframework.context.annotation.ImportRuntimeHints;
 import org.springframework.context.annotation.Role;
+import org.springframework.core.env.Environment;
 import org.springframework.core.type.AnnotationMetadata;
-import org.springframework.data.redis.connection.RedisConnectionFactory;
 import redislock.LockObserver;
 import redislock.RedisLocks;
 
 /** Makes a {@link RedisLocks} from the application's Redis settings, and turns {@link Locked} on. */
 @AutoConfiguration
 @EnableConfigurationProperties(RedisLockProperties.class)
+@ImportRuntimeHints(NativeHints.class)
 @Import({
     RedisLockAutoConfiguration.ProxyRegistrar.class,
     HealthConfiguration.Boot3.class,
@@ -51,21 +55,38 @@ public final class RedisLockAutoConfiguration {
         return new CommitGuard();
     }
 
+    /** Spring destroys a bean's dependents first. So the jobs that an executor waits for can still take locks. */
+    @Bean
+    @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+    static SmartInitializingSingleton redisLockShutdownOrder(ConfigurableListableBeanFactory beans) {
+        return () -> {
+            for (String locks : beans.getBeanNamesForType(RedisLocks.class, false, false)) {
+                for (String executor : beans.getBeanNamesForType(Executor.class, false, false)) {
+                    beans.registerDependentBean(locks, executor);
+                }
+            }
+        };
+    }
+
     @Configuration(proxyBeanMethods = false)
     @ConditionalOnMissingBean(RedisLocks.class)
     static class Locks {
         @Bean
-        LockClient redisLockClient(ObjectProvider<RedisConnectionFactory> factories) {
-            return new LockClient(factories);
+        RedisLocks redisLocks(LockClient client) {
+            return client.locks();
         }
 
         @Bean
-        RedisLocks redisLocks(LockClient client, RedisLockProperties settings, ObjectProvider<LockObserver> observers) {
+        LockClient redisLockClient(
+                ConfigurableListableBeanFactory beans,
+                Environment environment,
+                RedisLockProperties settings,
+                ObjectProvider<LockObserver> observers) {
             RedisLocks.Builder builder = RedisLocks.builder()
                     .lease(settings.lease())
                     .commandTimeout(settings.commandTimeout())
                     .replicas(settings.replicas())
-                    .connections(settings.connections());
+                    .keyPrefix(settings.keyPrefix());
             if (settings.label() != null) {
                 builder = builder.label(settings.label());
             }
@@ -73,7 +94,7 @@ public final class RedisLockAutoConfiguration {
             if (!all.isEmpty()) {
                 builder = builder.observer(new LockObservers(all));
             }
-            return builder.build(client.get());
+            return new LockClient(Endpoint.find(beans, environment), settings.commandTimeout(), builder);
         }
     }
 

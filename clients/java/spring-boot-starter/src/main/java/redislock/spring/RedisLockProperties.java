@@ -12,8 +12,8 @@ import org.springframework.util.Assert;
  * @param waitTime How long a Locked method waits for its lock, unless it says otherwise.
  * @param lease How long a lock outlives a process that dies. It is renewed every third of this.
  * @param commandTimeout How long to wait for the server's answer to one command.
- * @param replicas How many replicas must confirm each grant and renewal.
- * @param connections The most connections that locks use to each node.
+ * @param replicas How many replicas must at least confirm each grant and renewal. With 0 the server decides.
+ * @param keyPrefix What goes before the key of every lock.
  * @param label The start of each token, which LOCK.INFO shows.
  */
 @ConfigurationProperties("redis-lock")
@@ -22,7 +22,7 @@ record RedisLockProperties(
         @DefaultValue("30s") Duration lease,
         @DefaultValue("2s") Duration commandTimeout,
         @DefaultValue("0") int replicas,
-        @DefaultValue("20") int connections,
+        @DefaultValue("") String keyPrefix,
         @Nullable String label) {
 
     RedisLockProperties {

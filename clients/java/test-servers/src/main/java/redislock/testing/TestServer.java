@@ -85,6 +85,18 @@ public final class TestServer implements AutoCloseable {
         return nodes;
     }
 
+    /** Starts a replica of this Cluster node, and waits until it has the node's data and knows the whole Cluster. */
+    public TestServer addClusterReplica() {
+        String busPort = "" + freePort();
+        TestServer replica = start("cluster-enabled yes", "cluster-port " + busPort);
+        call("CLUSTER", "MEET", "127.0.0.1", "" + replica.port, busPort);
+        await(() -> replica.call("CLUSTER", "REPLICATE", (String) call("CLUSTER", "MYID"))
+                .equals("OK"));
+        await(() -> replica.call("INFO", "replication").toString().contains("master_link_status:up"));
+        await(() -> replica.call("CLUSTER", "INFO").toString().contains("cluster_state:ok"));
+        return replica;
+    }
+
     public static int freePort() {
         try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
             return socket.getLocalPort();
@@ -134,6 +146,15 @@ public final class TestServer implements AutoCloseable {
         }
     }
 
+    /** Stops its process, which then takes connections and answers nothing. */
+    public void freeze() {
+        signal("STOP");
+    }
+
+    public void thaw() {
+        signal("CONT");
+    }
+
     /** Kills it, and starts it on the same port and files. */
     public void restart() throws IOException {
         kill();
@@ -149,6 +170,17 @@ public final class TestServer implements AutoCloseable {
         try (var files = Files.walk(directory)) {
             files.sorted(Comparator.reverseOrder())
                     .forEach(file -> file.toFile().delete());
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+
+    private void signal(String name) {
+        try {
+            new ProcessBuilder("sh", "-c", "kill -" + name + " " + process.pid())
+                    .start()
+                    .onExit()
+                    .join();
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }
@@ -176,7 +208,8 @@ public final class TestServer implements AutoCloseable {
         }
     }
 
-    private static void await(BooleanSupplier condition) {
+    /** Waits for up to a minute. */
+    public static void await(BooleanSupplier condition) {
         long started = System.nanoTime();
         while (!condition.getAsBoolean()) {
             if (System.nanoTime() - started > TimeUnit.SECONDS.toNanos(60)) {

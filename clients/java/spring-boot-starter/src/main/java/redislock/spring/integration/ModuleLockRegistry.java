@@ -1,8 +1,6 @@
 package redislock.spring.integration;
 
 import java.time.Duration;
-import java.util.HashMap;
-import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.locks.Lock;
 import org.springframework.integration.support.locks.ExpirableLockRegistry;
@@ -26,7 +24,7 @@ public final class ModuleLockRegistry implements ExpirableLockRegistry, Renewabl
     private final RedisLocks locks;
     private final String registryKey;
     private final Duration expireAfter;
-    private final ThreadLocal<Map<String, Integer>> depths = ThreadLocal.withInitial(HashMap::new);
+    private final Occupants occupants = new Occupants();
     private volatile boolean renewing;
 
     /** Uses a lease of 60 seconds. */
@@ -76,6 +74,6 @@ public final class ModuleLockRegistry implements ExpirableLockRegistry, Renewabl
 
     private RegistryLock.Terms terms(Object lockKey) {
         Assert.isInstanceOf(String.class, lockKey, "The lock's key");
-        return new RegistryLock.Terms(locks, registryKey + ':' + lockKey, expireAfter, () -> renewing, depths);
+        return new RegistryLock.Terms(locks, registryKey + ':' + lockKey, expireAfter, () -> renewing, occupants);
     }
 }

@@ -2,11 +2,11 @@ package redislock.spring.integration;
 
 import java.time.Duration;
 import java.util.ConcurrentModificationException;
-import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.Condition;
 import java.util.concurrent.locks.Lock;
 import java.util.function.BooleanSupplier;
+import java.util.function.LongSupplier;
 import org.springframework.dao.CannotAcquireLockException;
 import redislock.DistributedLock;
 import redislock.LockException;
@@ -18,15 +18,10 @@ import redislock.RedisLocks;
  * to learn whether it still leads, so a lost hold must fail there rather than begin anew.
  */
 class RegistryLock implements Lock {
-    record Terms(
-            RedisLocks locks,
-            String key,
-            Duration expireAfter,
-            BooleanSupplier renewing,
-            ThreadLocal<Map<String, Integer>> depths) {}
+    record Terms(RedisLocks locks, String key, Duration expireAfter, BooleanSupplier renewing, Occupants occupants) {}
 
-    private interface Attempt<E extends Exception> {
-        boolean on(DistributedLock lock) throws E;
+    private interface Attempt {
+        boolean on(DistributedLock lock, long waitNanos) throws InterruptedException;
     }
 
     private final Terms terms;
@@ -43,7 +38,7 @@ class RegistryLock implements Lock {
     }
 
     public void lock(Duration ttl) {
-        enter(ttl, lock -> {
+        enterUninterruptibly(ttl, Long.MAX_VALUE, (lock, unlimited) -> {
             lock.lock();
             return true;
         });
@@ -51,16 +46,12 @@ class RegistryLock implements Lock {
 
     @Override
     public void lockInterruptibly() throws InterruptedException {
-        checkInterrupt();
-        enter(terms.expireAfter(), lock -> {
-            lock.lockInterruptibly();
-            return true;
-        });
+        tryLock(Long.MAX_VALUE, TimeUnit.NANOSECONDS);
     }
 
     @Override
     public boolean tryLock() {
-        return enter(terms.expireAfter(), Lock::tryLock);
+        return enterUninterruptibly(terms.expireAfter(), 0, (lock, none) -> lock.tryLock());
     }
 
     @Override
@@ -69,37 +60,58 @@ class RegistryLock implements Lock {
     }
 
     public boolean tryLock(Duration waitTime, Duration ttl) throws InterruptedException {
-        checkInterrupt();
-        return enter(ttl, lock -> lock.tryLock(TimeUnit.NANOSECONDS.convert(waitTime), TimeUnit.NANOSECONDS));
-    }
-
-    private static void checkInterrupt() throws InterruptedException {
         if (Thread.interrupted()) {
             throw new InterruptedException();
         }
+        long waitNanos = Math.max(0, TimeUnit.NANOSECONDS.convert(waitTime));
+        return enter(ttl, waitNanos, (lock, left) -> lock.tryLock(left, TimeUnit.NANOSECONDS));
     }
 
-    private <E extends Exception> boolean enter(Duration ttl, Attempt<E> attempt) throws E {
+    private boolean enterUninterruptibly(Duration ttl, long waitNanos, Attempt attempt) {
+        try {
+            return enter(ttl, waitNanos, attempt);
+        } catch (InterruptedException e) {
+            try {
+                return enterUninterruptibly(ttl, waitNanos, attempt);
+            } finally {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+
+    /** It asks the server first, so that the threads of all processes are served in one order. */
+    private boolean enter(Duration ttl, long waitNanos, Attempt attempt) throws InterruptedException {
         LockRequest request = terms.locks().request(key);
         DistributedLock lock =
                 (terms.renewing().getAsBoolean() ? request.lease(ttl) : request.fixedLease(ttl)).asLock();
+        Occupants occupants = terms.occupants();
+        long startedAt = System.nanoTime();
+        LongSupplier left = () -> waitNanos - (System.nanoTime() - startedAt);
         try {
-            if (depths().containsKey(key)) {
+            if (occupants.isCurrentThread(key)) {
                 lock.renew(ttl);
-            } else if (!attempt.on(lock)) {
-                return false;
+                return occupants.tryEnter(key);
             }
+            while (attempt.on(lock, left.getAsLong())) {
+                if (occupants.tryEnter(key)) {
+                    return true;
+                }
+                // Another thread is still inside, though its lease has ended.
+                lock.unlock();
+                if (!occupants.awaitVacancy(key, left.getAsLong())) {
+                    break;
+                }
+            }
+            return false;
         } catch (LockException | IllegalMonitorStateException e) {
             throw new CannotAcquireLockException("Could not lock: " + e.getMessage(), e);
         }
-        depths().merge(key, 1, Integer::sum);
-        return true;
     }
 
     @Override
     public void unlock() {
         checkOwner();
-        if (depths().computeIfPresent(key, (unused, depth) -> depth > 1 ? depth - 1 : null) == null) {
+        if (terms.occupants().leave(key)) {
             try {
                 terms.locks().getLock(key).unlock();
             } catch (IllegalMonitorStateException e) {
@@ -119,13 +131,9 @@ class RegistryLock implements Lock {
     }
 
     private void checkOwner() {
-        if (!depths().containsKey(key)) {
+        if (!terms.occupants().isCurrentThread(key)) {
             throw new IllegalStateException("This thread does not hold the lock");
         }
-    }
-
-    private Map<String, Integer> depths() {
-        return terms.depths().get();
     }
 
     @Override

@@ -1,8 +1,13 @@
 package redislock.spring.shedlock;
 
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
 import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
 import net.javacrumbs.shedlock.core.AbstractSimpleLock;
 import net.javacrumbs.shedlock.core.ExtensibleLockProvider;
 import net.javacrumbs.shedlock.core.LockConfiguration;
@@ -12,6 +17,7 @@ import org.apache.commons.logging.LogFactory;
 import redislock.Hold;
 import redislock.LockException;
 import redislock.LockLostException;
+import redislock.LockUnavailableException;
 import redislock.RedisLocks;
 
 /**
@@ -21,6 +27,8 @@ import redislock.RedisLocks;
  */
 public final class ModuleLockProvider implements ExtensibleLockProvider {
     private static final Log LOG = LogFactory.getLog(ModuleLockProvider.class);
+    /** A shorter lease could end before its grant has arrived. The lock is then released by a timer. */
+    private static final Duration SHORTEST_LEASE = Duration.ofSeconds(1);
 
     private final RedisLocks locks;
     private final String keyStart;
@@ -49,7 +57,7 @@ public final class ModuleLockProvider implements ExtensibleLockProvider {
         String key = keyStart + configuration.getName();
         try {
             return locks.request(key)
-                    .fixedLease(configuration.getLockAtMostFor())
+                    .fixedLease(leaseFor(configuration))
                     .tryAcquire(Duration.ZERO)
                     .map(hold -> new JobLock(configuration, hold, System.nanoTime(), Duration.ZERO));
         } catch (InterruptedException e) {
@@ -58,39 +66,72 @@ public final class ModuleLockProvider implements ExtensibleLockProvider {
         }
     }
 
+    private static Duration leaseFor(LockConfiguration configuration) {
+        return Collections.max(List.of(configuration.getLockAtMostFor(), SHORTEST_LEASE));
+    }
+
     private static final class JobLock extends AbstractSimpleLock {
         private final Hold hold;
         private final long grantedNanos;
         // An extension's lockAtLeastFor counts from the extension, and the server's from the grant.
         private final Duration extendedAfter;
+        private final long startedNanos = System.nanoTime();
+        /** Completes with whether lockAtMostFor has ended the lock. */
+        private final CompletableFuture<Boolean> expiry = new CompletableFuture<>();
 
+        @SuppressWarnings("FutureReturnValueIgnored") // If the release fails, the lease ends soon after.
         JobLock(LockConfiguration configuration, Hold hold, long grantedNanos, Duration extendedAfter) {
             super(configuration);
             this.hold = hold;
             this.grantedNanos = grantedNanos;
             this.extendedAfter = extendedAfter;
+            if (configuration.getLockAtMostFor().compareTo(SHORTEST_LEASE) < 0) {
+                expiry.completeOnTimeout(true, configuration.getLockAtMostFor().toNanos(), NANOSECONDS)
+                        .thenAccept(hasExpired -> {
+                            if (hasExpired) {
+                                hold.closeAsync();
+                            }
+                        });
+            }
         }
 
         @Override
         protected void doUnlock() {
             Duration atLeast = lockConfiguration.getLockAtLeastFor();
+            // ShedLock unlocks in a `finally`, where an exception would hide the job's own.
             try {
+                if (hasExpired()) {
+                    throw new LockLostException("lockAtMostFor has passed");
+                }
                 hold.close(atLeast.toMillis() > 0 ? extendedAfter.plus(atLeast) : Duration.ZERO);
             } catch (LockLostException e) {
-                // ShedLock unlocks in a `finally`, where an exception would hide the job's own.
                 LOG.warn("The job " + lockConfiguration.getName() + " outlasted its lock, so it may have run twice", e);
+            } catch (LockUnavailableException e) {
+                LOG.warn("The job " + lockConfiguration.getName() + " may stay locked until lockAtMostFor", e);
             }
         }
 
+        /** KeepAliveLockProvider never extends again after an exception, so this tries for as long as the lease lasts. */
         @Override
         protected Optional<SimpleLock> doExtend(LockConfiguration extension) {
-            try {
-                hold.renew(extension.getLockAtMostFor());
-            } catch (LockLostException e) {
-                return Optional.empty();
+            while (!hasExpired() && hold.isValid()) {
+                try {
+                    hold.renew(leaseFor(extension));
+                    Duration age = Duration.ofNanos(System.nanoTime() - grantedNanos);
+                    return Optional.of(new JobLock(extension, hold, grantedNanos, age));
+                } catch (LockUnavailableException | LockLostException e) {
+                    LOG.warn("The lock of the job " + lockConfiguration.getName() + " is not extended: "
+                            + e.getMessage());
+                }
             }
-            Duration age = Duration.ofNanos(System.nanoTime() - grantedNanos);
-            return Optional.of(new JobLock(extension, hold, grantedNanos, age));
+            return Optional.empty();
+        }
+
+        /** Also stops the timer, unless that is due. */
+        private boolean hasExpired() {
+            expiry.complete(
+                    System.nanoTime() - startedNanos >= NANOSECONDS.convert(lockConfiguration.getLockAtMostFor()));
+            return expiry.join();
         }
     }
 }

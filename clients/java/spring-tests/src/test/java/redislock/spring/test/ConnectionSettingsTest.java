@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static redislock.spring.test.Apps.until;
 
+import io.lettuce.core.ReadFrom;
 import io.lettuce.core.RedisClient;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -11,25 +12,32 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
+import org.aopalliance.intercept.MethodInterceptor;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.beans.factory.DisposableBean;
+import org.springframework.beans.factory.annotation.Value;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.core.env.Environment;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.connection.RedisStandaloneConfiguration;
 import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
+import org.springframework.data.redis.connection.lettuce.LettuceClientConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.transaction.support.TransactionTemplate;
+import redislock.Hold;
 import redislock.LockUnavailableException;
 import redislock.RedisLocks;
 import redislock.spring.Locked;
+import redislock.testing.Certificate;
 import redislock.testing.TestServer;
 
 class ConnectionSettingsTest {
@@ -59,12 +67,24 @@ class ConnectionSettingsTest {
 
     static class StaticReplicas {
         @Bean
-        RedisConnectionFactory factory(Environment environment) {
-            return new LettuceConnectionFactory(new RedisStaticMasterReplicaConfiguration(
-                    "127.0.0.1", environment.getRequiredProperty("spring.data.redis.port", Integer.class)));
+        RedisConnectionFactory factory(@Value("${test.replica}") int replica, @Value("${test.primary}") int primary) {
+            return new LettuceConnectionFactory(
+                    new RedisStaticMasterReplicaConfiguration("127.0.0.1", replica).node("127.0.0.1", primary));
         }
     }
 
+    static class ReadsFromReplicas {
+        @Bean
+        RedisConnectionFactory factory(@Value("${test.replica}") int replica) {
+            return new LettuceConnectionFactory(
+                    new RedisStandaloneConfiguration("127.0.0.1", replica),
+                    LettuceClientConfiguration.builder()
+                            .readFrom(ReadFrom.REPLICA_PREFERRED)
+                            .build());
+        }
+    }
+
+    static final String JEDIS = "spring.data.redis.client-type=jedis";
     static Certificate tls;
     final List<TestServer> servers = new ArrayList<>();
 
@@ -187,11 +207,80 @@ class ConnectionSettingsTest {
                 Apps.on(keep(TestServer.withoutModule()), OwnFactory.class).properties("test.uri=" + its.uri()));
     }
 
+    @ParameterizedTest
+    @ValueSource(classes = {StaticReplicas.class, ReadsFromReplicas.class})
+    void anApplicationThatReadsFromReplicasLocksOnThePrimary(Class<?> factory) {
+        TestServer primary = keep(TestServer.start());
+        TestServer replica = keep(TestServer.start("replicaof 127.0.0.1 " + primary.port()));
+        until(() -> replica.call("INFO", "replication").toString().contains("master_link_status:up"));
+        try (var app = Apps.on(replica, factory, Service.class)
+                .properties("test.primary=" + primary.port(), "test.replica=" + replica.port())
+                .run()) {
+            assertThat(app.getBean(Service.class)
+                            .locked("k", () -> primary.call("EXISTS", "k").equals(1L)))
+                    .isTrue();
+        }
+    }
+
     @Test
-    void aStaticListOfReplicasIsRefused() {
-        try (var app = Apps.start(keep(TestServer.start()), StaticReplicas.class, Service.class)) {
-            assertThatThrownBy(() -> app.getBean(Service.class).locked("k", () -> true))
-                    .hasMessageContaining("URI");
+    void anApplicationOnJedisLocksWhereItsDataIs() {
+        int port = TestServer.freePort();
+        assertLocksWhereTheDataIs(Apps.on(keep(TestServer.start(tls.serving(port), "requirepass secret")))
+                .properties(
+                        JEDIS,
+                        "spring.data.redis.port=" + port,
+                        "spring.data.redis.password=secret",
+                        "spring.data.redis.database=3")
+                .properties(tls.properties()));
+        TestServer sentinel = keep(TestServer.sentinel("main", keep(TestServer.start())));
+        assertLocksWhereTheDataIs(Apps.on(sentinel)
+                .properties(
+                        JEDIS,
+                        "spring.data.redis.sentinel.master=main",
+                        "spring.data.redis.sentinel.nodes=127.0.0.1:" + sentinel.port()));
+        TestServer node = keep(TestServer.cluster(1).get(0));
+        assertLocksWhereTheDataIs(
+                Apps.on(node).properties(JEDIS, "spring.data.redis.cluster.nodes=127.0.0.1:" + node.port()));
+    }
+
+    /** As Redisson's starter declares one. */
+    static class ForeignFactory {
+        @Bean
+        RedisConnectionFactory redisConnectionFactory() {
+            return ProxyFactory.getProxy(RedisConnectionFactory.class, (MethodInterceptor) call -> null);
+        }
+    }
+
+    @Test
+    void besideAnyOtherFactoryThePropertiesGiveTheAddress() {
+        TestServer redis = keep(TestServer.start());
+        try (var app = Apps.on(redis, ForeignFactory.class, Service.class)
+                .properties("redis-lock.key-prefix=app:")
+                .run()) {
+            assertThat(app.getBean(Service.class)
+                            .locked("k", () -> redis.call("EXISTS", "app:k").equals(1L)))
+                    .isTrue();
+        }
+    }
+
+    @Test
+    void aHoldOutlivesAReconnectionWhileTheFirstSentinelIsFrozen() throws Exception {
+        TestServer primary = keep(TestServer.start());
+        TestServer first = keep(TestServer.sentinel("main", primary));
+        TestServer second = keep(TestServer.sentinel("main", primary));
+        try (var app = Apps.on(primary)
+                        .properties(
+                                "redis-lock.command-timeout=2s",
+                                "spring.data.redis.sentinel.master=main",
+                                "spring.data.redis.sentinel.nodes=127.0.0.1:%d,127.0.0.1:%d"
+                                        .formatted(first.port(), second.port()))
+                        .run();
+                Hold hold = app.getBean(RedisLocks.class).request("k").acquire()) {
+            first.freeze();
+            long end = (Long) primary.call("PEXPIRETIME", "k");
+            primary.call("CLIENT", "KILL", "TYPE", "normal");
+            until(() -> (Long) primary.call("PEXPIRETIME", "k") != end);
+            assertThat(hold.isValid()).isTrue();
         }
     }
 

@@ -4,9 +4,11 @@ import static java.time.Duration.ZERO;
 import static java.time.Duration.ofMinutes;
 import static java.time.Duration.ofSeconds;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.awaitility.Awaitility.await;
 import static redislock.spring.test.Apps.onAnotherThread;
 import static redislock.spring.test.Apps.until;
 
+import io.lettuce.core.RedisClient;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.List;
@@ -139,6 +141,35 @@ class ModuleLockProviderTest {
             SimpleLock lock = pair.get(0).lock(job).orElseThrow();
             assertThat(pair.get(1).lock(job)).isEmpty();
             lock.unlock();
+        }
+    }
+
+    /** ShedLock's own tests of a provider take locks of 2 and 50 ms. */
+    @ParameterizedTest
+    @CsvSource({"OLD,2", "NEW,2", "NEW,50"})
+    void aVeryShortLockIsGrantedAndEnds(Kind kind, int millis) {
+        SimpleLock lock = kind.lock(Duration.ofMillis(millis), ZERO).orElseThrow();
+        until(() -> redis.call("EXISTS", KEY).equals(0L));
+        assertThat(lock.extend(ofMinutes(10), ZERO)).isEmpty();
+        kind.lock().orElseThrow().unlock();
+    }
+
+    @Test
+    void anExtensionRidesOutAStall() {
+        try (RedisClient client = RedisClient.create(redis.uri());
+                RedisLocks hasty = RedisLocks.builder()
+                        .commandTimeout(Duration.ofMillis(500))
+                        .build(client)) {
+            LockConfiguration job = new LockConfiguration(Instant.now(), "report", ofMinutes(1), ZERO);
+            LockProvider provider = new ModuleLockProvider(hasty);
+            SimpleLock lock = await().ignoreExceptions()
+                    .until(() -> provider.lock(job), Optional::isPresent)
+                    .orElseThrow();
+            redis.call("CLIENT", "PAUSE", "1500");
+            SimpleLock extended = lock.extend(ofMinutes(10), ZERO).orElseThrow();
+            assertThat(left()).isGreaterThan(ofMinutes(9));
+            extended.unlock();
+            until(() -> redis.call("EXISTS", KEY).equals(0L));
         }
     }
 }

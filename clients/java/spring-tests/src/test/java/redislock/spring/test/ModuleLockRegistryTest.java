@@ -110,6 +110,23 @@ class ModuleLockRegistryTest {
 
     @ParameterizedTest
     @EnumSource
+    void aThreadKeepsTheOthersOutAfterItsLeaseHasEnded(Kind kind) throws Exception {
+        RenewableLockRegistry registry = kind.registry(1_000);
+        Lock lock = registry.obtain("k");
+        lock.lock();
+        until(ModuleLockRegistryTest::isFree);
+        FutureTask<Boolean> waiter = new FutureTask<>(() -> registry.obtain("k").tryLock(1, MINUTES));
+        new Thread(waiter).start();
+        assertThat(onAnotherThread(() ->
+                        registry.obtain("k").tryLock() || registry.obtain("k").tryLock(200, MILLISECONDS)))
+                .isFalse();
+        assertThat(waiter).isNotDone();
+        assertThatThrownBy(lock::unlock).isInstanceOf(ConcurrentModificationException.class);
+        assertThat(waiter.get()).isTrue();
+    }
+
+    @ParameterizedTest
+    @EnumSource
     void renewingAndReenteringLengthenTheLease(Kind kind) {
         RenewableLockRegistry registry = kind.registry(60_000);
         Lock lock = registry.obtain("k");

@@ -6,6 +6,8 @@ import static redislock.spring.test.Apps.until;
 
 import io.micrometer.core.instrument.MeterRegistry;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
@@ -41,6 +43,42 @@ class MonitoringTest {
             until(() -> health(app).get("status").equals("UP"));
             redis.kill();
             assertThat(health(app).get("status")).isEqualTo("DOWN");
+        }
+    }
+
+    @Test
+    void healthIsDownWhileNoLockCanBeGranted() {
+        try (TestServer redis = TestServer.start();
+                var app = Apps.start(redis)) {
+            redis.call("CONFIG", "SET", "maxmemory", "1");
+            assertThat(health(app).get("error")).asString().contains("OOM");
+            redis.call("CONFIG", "SET", "maxmemory", "0");
+            assertThat(health(app).get("status")).isEqualTo("UP");
+            until(() -> redis.call("DBSIZE").equals(0L));
+        }
+    }
+
+    @Test
+    void healthFollowsAClusterFailover() {
+        List<TestServer> nodes = new ArrayList<>(TestServer.cluster(2));
+        try {
+            TestServer failing = nodes.get(1);
+            TestServer replica = failing.addClusterReplica();
+            nodes.add(replica);
+            try (var app = Apps.on(nodes.get(0))
+                    .properties(
+                            "redis-lock.command-timeout=1s",
+                            "spring.data.redis.cluster.nodes=127.0.0.1:"
+                                    + nodes.get(0).port())
+                    .run()) {
+                until(() -> health(app).get("status").equals("UP"));
+                failing.kill();
+                assertThat(health(app).get("status")).isEqualTo("DOWN");
+                replica.call("CLUSTER", "FAILOVER", "TAKEOVER");
+                until(() -> health(app).get("status").equals("UP"));
+            }
+        } finally {
+            nodes.forEach(TestServer::close);
         }
     }
 

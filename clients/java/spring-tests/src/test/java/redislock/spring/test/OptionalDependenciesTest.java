@@ -17,7 +17,7 @@ import redislock.testing.TestServer;
 
 class OptionalDependenciesTest {
     private static final Pattern OPTIONAL = Pattern.compile(
-            "actuator|health|micrometer-(core|metrics|jakarta)|boot-micrometer|jdbc|integration|shedlock|Hikari|hibernate|spring-orm|^h2");
+            "actuator|health|micrometer-(core|metrics|jakarta)|boot-micrometer|jdbc|integration|shedlock|Hikari|hibernate|spring-orm|spring-test|jedis|^h2");
 
     public static class Bare implements Callable<Object> {
         static class Service {

@@ -1,10 +1,14 @@
 package redislock.spring.test;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.params.provider.Arguments.arguments;
 
 import io.lettuce.core.RedisClient;
 import jakarta.annotation.PostConstruct;
+import java.io.File;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.time.Duration;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -15,15 +19,24 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.MethodSource;
+import org.reactivestreams.Publisher;
+import org.springframework.aot.hint.RuntimeHints;
+import org.springframework.beans.BeanUtils;
 import org.springframework.beans.factory.InitializingBean;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.autoconfigure.AutoConfigurations;
+import org.springframework.boot.test.context.FilteredClassLoader;
 import org.springframework.boot.test.context.runner.ApplicationContextRunner;
+import org.springframework.context.ApplicationContextInitializer;
+import org.springframework.context.annotation.ImportRuntimeHints;
+import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.Ordered;
+import org.springframework.core.io.support.SpringFactoriesLoader;
 import reactor.core.publisher.Mono;
 import redislock.RedisLocks;
 import redislock.spring.Locked;
 import redislock.spring.RedisLockAutoConfiguration;
+import redislock.spring.testing.InMemoryLocks;
 import redislock.testing.TestServer;
 
 @SuppressWarnings({"unused", "EffectivelyPrivate"})
@@ -69,11 +82,16 @@ class StartupErrorTest {
         }
     }
 
-    static class ReturnsMono {
+    static class ReturnsPublisher {
         @Locked("'k'")
-        public Mono<String> work() {
+        public Publisher<String> work() {
             return Mono.empty();
         }
+    }
+
+    static class PassesAReadLock {
+        @Locked(value = "'k'", mode = Locked.Mode.SHARED, passLocally = 4)
+        public void work() {}
     }
 
     static class ReturnsStream {
@@ -188,7 +206,8 @@ class StartupErrorTest {
                 arguments(FinalClass.class, "final class"),
                 arguments(Callback.class, "@PostConstruct"),
                 arguments(ReturnsFuture.class, "released before"),
-                arguments(ReturnsMono.class, "released before"),
+                arguments(ReturnsPublisher.class, "released before"),
+                arguments(PassesAReadLock.class, "passLocally"),
                 arguments(ReturnsStream.class, "released before"),
                 arguments(ReturnsCallable.class, "released before"),
                 arguments(Misspelt.class, "#usrId is not one of its arguments"),
@@ -229,7 +248,7 @@ class StartupErrorTest {
     }
 
     @Test
-    void soDoesALackOfLettuce() {
+    void soDoesALackOfAnAddress() {
         assertFails(bare, "LettuceConnectionFactory", "RedisLocks bean");
     }
 
@@ -245,5 +264,48 @@ class StartupErrorTest {
     void aTestsStandInNeedsNoProxy() {
         runner.withInitializer(context -> context.getBeanFactory().registerSingleton("mock", new Sound()))
                 .run(context -> assertThat(context).hasNotFailed());
+    }
+
+    @Test
+    @SuppressWarnings("unchecked")
+    void aSpringBootThatIsTooOldIsNamed() throws Exception {
+        URL[] path = {
+            new File("../spring-boot-starter/target/refused.jar").toURI().toURL(),
+            Locked.class.getProtectionDomain().getCodeSource().getLocation()
+        };
+        ClassLoader others =
+                new FilteredClassLoader(name -> name.endsWith("SpringBootVersion") || name.startsWith("redislock."));
+        try (URLClassLoader loader = new URLClassLoader(path, others)) {
+            var check =
+                    SpringFactoriesLoader.forDefaultResourceLocation(loader)
+                            .load(ApplicationContextInitializer.class)
+                            .stream()
+                            .filter(initializer ->
+                                    initializer.getClass().getName().startsWith("redislock."))
+                            .findAny()
+                            .orElseThrow();
+            assertThatThrownBy(() -> check.initialize(new GenericApplicationContext()))
+                    .hasMessage("The lock starter needs Spring Boot 3.5 or later, but this is 2.7.18");
+        }
+    }
+
+    @Test
+    void aNativeImageIsToldOfTheStartersReflection() {
+        RuntimeHints hints = new RuntimeHints();
+        for (var registrar : RedisLockAutoConfiguration.class
+                .getAnnotation(ImportRuntimeHints.class)
+                .value()) {
+            BeanUtils.instantiateClass(registrar).registerHints(hints, null);
+        }
+        assertThat(hints.reflection().typeHints().map(hint -> hint.getType().getSimpleName()))
+                .containsExactlyInAnyOrder("LettuceConnectionFactory", "SpelNodeImpl");
+    }
+
+    @InMemoryLocks
+    static class MisplacedAnnotation {}
+
+    @Test
+    void locksInMemoryCannotBeTurnedOnByTheApplication() {
+        assertFails(bare.withUserConfiguration(MisplacedAnnotation.class), "where Redis is");
     }
 }
