@@ -57,7 +57,7 @@ final class FreeHold extends Leases implements Hold {
                 .thenAcceptAsync(
                         fault -> fault.map(Errors::of)
                                 .ifPresentOrElse(result::completeExceptionally, () -> result.complete(null)),
-                        session.callbacks);
+                        session.callbacks());
         return result;
     }
 

@@ -130,7 +130,7 @@ public final class LockRequest {
     }
 
     /**
-     * As {@link #acquire}, without blocking. The future completes on one of the library's eight worker threads.
+     * As {@link #acquire}, without blocking. The future completes on one of the library's few worker threads.
      * To give up, cancel or complete this future itself, as {@code orTimeout} does: one derived from it does not pass that on.
      */
     public CompletableFuture<Hold> acquireAsync() {
@@ -225,7 +225,7 @@ public final class LockRequest {
                         acquisition.cancel();
                     }
                 },
-                session.callbacks);
+                session.callbacks());
         future.whenComplete((value, error) -> {
             if (!acquisition.result.isDone()) {
                 acquisition.cancel();

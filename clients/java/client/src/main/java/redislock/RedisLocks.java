@@ -139,7 +139,7 @@ public final class RedisLocks implements AutoCloseable {
      * which is the time to shut the Lettuce client down.
      */
     public CompletableFuture<Void> closeAsync() {
-        return session.close().thenCompose(hasHolds -> session.ended).thenRunAsync(() -> {}, session.callbacks);
+        return session.close().thenCompose(hasHolds -> session.ended).thenRunAsync(() -> {}, session.callbacks());
     }
 
     /** Settings for all the locks of a {@link RedisLocks}. */

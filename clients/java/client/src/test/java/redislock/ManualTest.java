@@ -21,6 +21,7 @@ class ManualTest extends WithServer {
             import java.time.*;
             import java.util.*;
             import java.util.concurrent.*;
+            import reactor.core.publisher.Mono;
             import redislock.*;
 
             public class Manual {

@@ -82,12 +82,12 @@ class ThreadsTest extends WithServer {
         CompletableFuture<?>[] calls = IntStream.range(0, 5000)
                 .mapToObj(index -> locks.request("k" + index).acquireAsync().thenAccept(hold -> {
                     threads.add(Thread.currentThread());
-                    hold.close();
+                    hold.closeAsync().join();
                 }))
                 .toArray(CompletableFuture<?>[]::new);
         CompletableFuture.allOf(calls).get();
         // The caller runs a callback whose future is already complete.
-        assertThat(threads).hasSizeLessThanOrEqualTo(9);
+        assertThat(threads).hasSizeLessThanOrEqualTo(7);
     }
 
     /** It is loaded by a class loader of its own, as a web application is. */

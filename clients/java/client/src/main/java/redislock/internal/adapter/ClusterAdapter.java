@@ -1,5 +1,8 @@
 package redislock.internal.adapter;
 
+import java.util.Objects;
+import java.util.stream.Stream;
+import io.lettuce.core.api.StatefulRedisConnection;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.lettuce.core.RedisChannelHandler;
@@ -65,7 +68,7 @@ public final class ClusterAdapter implements Adapter {
         this.onBreak = onBreak;
         client.addListener(listener);
         // The first loads the client's topology.
-        return commands.reconnect().thenCompose(unused -> polls.reconnect());
+        return commands.reconnect().thenCompose(unused -> polls.reconnect()).thenCompose(unused -> connectToPrimaries());
     }
 
     @Override
@@ -86,8 +89,7 @@ public final class ClusterAdapter implements Adapter {
         nodes.stream()
                 .filter(node -> asked.add(node.getNodeId()))
                 .limit(NODES_ASKED)
-                .forEach(node -> CompletableFuture.completedFuture(node.getUri())
-                        .thenCompose(uri -> connection.getConnectionAsync(uri.getHost(), uri.getPort()))
+                .forEach(node -> socketTo(node, connection)
                         .thenCompose(member -> member.async().clusterNodes())
                         .whenCompleteAsync(
                                 (text, error) -> {
@@ -144,6 +146,24 @@ public final class ClusterAdapter implements Adapter {
                 connection.setPartitions(view);
             }
         }
+        connectToPrimaries();
+    }
+
+    /** Lettuce would connect at a node's first command, but a renewal must not need a new connection. */
+    private CompletableFuture<?> connectToPrimaries() {
+        return CompletableFuture.allOf(Stream.of(commands.connection(), polls.connection())
+                .filter(Objects::nonNull)
+                .flatMap(connection -> connection.getPartitions().stream()
+                        .filter(node -> !node.hasNoSlots())
+                        .map(node -> socketTo(node, connection)))
+                .toArray(CompletableFuture<?>[]::new));
+    }
+
+    /** Lettuce throws some of its failures at once. */
+    private static CompletableFuture<StatefulRedisConnection<byte[], byte[]>> socketTo(
+            RedisClusterNode node, StatefulRedisClusterConnectionImpl<byte[], byte[]> connection) {
+        return CompletableFuture.completedFuture(node.getUri())
+                .thenCompose(uri -> connection.getConnectionAsync(uri.getHost(), uri.getPort()));
     }
 
     private static long epochOf(Partitions view) {
@@ -171,6 +191,7 @@ public final class ClusterAdapter implements Adapter {
             if (latest != null) {
                 connection.setPartitions(latest);
             }
+            connectToPrimaries();
         }
 
         @Override

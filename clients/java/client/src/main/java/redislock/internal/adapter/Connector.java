@@ -16,18 +16,21 @@ final class Connector<C> {
     private final Executor threads;
     private final Supplier<C> connect;
     private final Consumer<C> onOpen;
+    private final Consumer<C> onTooLate;
     private final Consumer<Fault> onFailure;
     private CompletableFuture<?> idle = CompletableFuture.completedFuture(true);
     private int running;
     private int failures;
     private long startedAt;
+    private long latestSuccess;
     private long pausedUntil;
 
-    Connector(Loop loop, Supplier<C> connect, Consumer<C> onOpen, Consumer<Fault> onFailure) {
+    Connector(Loop loop, Supplier<C> connect, Consumer<C> onOpen, Consumer<C> onTooLate, Consumer<Fault> onFailure) {
         this.loop = loop;
         this.threads = loop.newPool("connector", MAX_ATTEMPTS);
         this.connect = connect;
         this.onOpen = onOpen;
+        this.onTooLate = onTooLate;
         this.onFailure = onFailure;
     }
 
@@ -43,13 +46,16 @@ final class Connector<C> {
         if (running++ == 0) {
             idle = new CompletableFuture<>();
         }
-        startedAt = Clock.now();
+        long attempt = Clock.now();
+        startedAt = attempt;
         threads.execute(() -> {
             try {
                 C connection = connect.get();
                 finish(() -> {
                     failures = 0;
-                    onOpen.accept(connection);
+                    // An attempt that a later one has overtaken may lead to a former primary.
+                    latestSuccess = Math.max(latestSuccess, attempt);
+                    (attempt == latestSuccess ? onOpen : onTooLate).accept(connection);
                 });
             } catch (RuntimeException | LinkageError e) {
                 finish(() -> {

@@ -84,6 +84,9 @@ final class Exchange extends io.lettuce.core.protocol.Command<byte[], byte[], @N
             hasTimedOut = true;
             if (isRead) {
                 report();
+            } else if (command.isNew()) {
+                // Lettuce will not write it any more.
+                fail(Fault.TIMEOUT);
             }
         } else {
             status = ST_COMPLETED;

@@ -28,8 +28,6 @@ public final class Session {
     public final Loop loop;
     public final Settings settings;
     public final boolean isRedlock;
-    /** Completes the user's futures. */
-    public final Executor callbacks;
     /** Runs the observer and the log, in order. */
     public final Executor reporter;
     /** Completes when the session has been closed, its last hold has ended, and its connections are closed. */
@@ -42,6 +40,8 @@ public final class Session {
     final Servers servers;
     final Set<Acquisition> acquisitions = new HashSet<>();
 
+    private final Executor workers;
+    private final Executor innerWorkers;
     private final Set<Lease> leases = new HashSet<>();
     private final Map<String, Cohort> cohorts = new HashMap<>();
     private boolean isClosed;
@@ -51,7 +51,8 @@ public final class Session {
         this.loop = loop;
         this.settings = settings;
         this.isRedlock = isRedlock;
-        this.callbacks = loop.newPool("worker", 8);
+        this.workers = loop.newPool("worker", 6);
+        this.innerWorkers = loop.newPool("inner-worker", 2);
         this.listeners = loop.newPool("listener", 2);
         this.reporter = loop.newPool("observer", 1);
         this.nodes = adapters.stream().map(adapter -> new Node(loop, adapter)).toList();
@@ -89,6 +90,11 @@ public final class Session {
     public CompletableFuture<Reply> query(Supplier<Command> commands) {
         long answerBy = commandDeadline();
         return inStep(then -> servers.call(commands, answerBy, () -> Clock.now() < answerBy, then));
+    }
+
+    /** Completes a future that the current thread asks for. A worker may block on it, so the workers themselves must not. */
+    public Executor callbacks() {
+        return Loop.isThreadOf("worker") ? innerWorkers : workers;
     }
 
     public long commandDeadline() {

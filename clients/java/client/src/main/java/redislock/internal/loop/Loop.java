@@ -26,6 +26,7 @@ import org.jspecify.annotations.Nullable;
 public final class Loop implements Executor {
     public static final System.Logger LOG = System.getLogger("redislock");
 
+    private static final String THREAD_PREFIX = "redis-lock-";
     /** After this many steps, a borrowed thread goes back to its own work. */
     private static final int STEPS_PER_TURN = 512;
 
@@ -105,6 +106,10 @@ public final class Loop implements Executor {
         return work -> submit(pool, () -> runLogged(work, "A callback of the lock client failed"));
     }
 
+    public static boolean isThreadOf(String role) {
+        return Thread.currentThread().getName().equals(THREAD_PREFIX + role);
+    }
+
     /** Drops the timers, and has the threads end when they are idle. A release or a listener can still come late. */
     public void stop() {
         timers.getQueue().removeIf(task -> ((Delayed) task).getDelay(NANOSECONDS) > 0);
@@ -156,7 +161,7 @@ public final class Loop implements Executor {
 
     private static ThreadFactory daemons(String role) {
         return work -> {
-            Thread thread = new Thread(null, work, "redis-lock-" + role, 0, false);
+            Thread thread = new Thread(null, work, THREAD_PREFIX + role, 0, false);
             thread.setDaemon(true);
             return thread;
         };
