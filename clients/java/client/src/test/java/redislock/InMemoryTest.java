@@ -63,7 +63,8 @@ class InMemoryTest extends WithServer {
         DistributedLock lock = request.asLock();
         assertThat(lock.tryLock()).isFalse();
         assertThat(lock.forceUnlock()).isTrue();
-        assertThat(lock.tryLock() && lock.tryLock()).isTrue();
+        assertThat(lock.tryLock()).isTrue();
+        assertThat(lock.tryLock()).isTrue();
         lock.unlock();
         assertThat(lock.isLocked()).isTrue();
         lock.unlock();

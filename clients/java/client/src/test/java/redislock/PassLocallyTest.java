@@ -14,6 +14,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.LockSupport;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
@@ -61,7 +62,7 @@ class PassLocallyTest extends WithServer {
                         lock.lock();
                         try {
                             most = Math.max(most, inside.incrementAndGet());
-                            Thread.yield();
+                            LockSupport.parkNanos(1000);
                             inside.decrementAndGet();
                         } finally {
                             lock.unlock();

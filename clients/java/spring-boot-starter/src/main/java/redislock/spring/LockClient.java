@@ -73,6 +73,7 @@ final class LockClient implements DisposableBean {
 
     /** If work still holds a lock, the client ends after that, and the context does not wait for it. */
     @Override
+    @SuppressWarnings("FutureReturnValueIgnored") // The threads end by themselves.
     public void destroy() {
         locks.closeAsync()
                 .thenCompose(ended -> client.shutdownAsync(0, 2, SECONDS))

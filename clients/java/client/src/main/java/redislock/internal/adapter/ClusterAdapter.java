@@ -1,13 +1,11 @@
 package redislock.internal.adapter;
 
-import java.util.Objects;
-import java.util.stream.Stream;
-import io.lettuce.core.api.StatefulRedisConnection;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisConnectionStateListener;
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
@@ -22,9 +20,11 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import redislock.internal.loop.Clock;
 import redislock.internal.loop.Loop;
@@ -68,7 +68,9 @@ public final class ClusterAdapter implements Adapter {
         this.onBreak = onBreak;
         client.addListener(listener);
         // The first loads the client's topology.
-        return commands.reconnect().thenCompose(unused -> polls.reconnect()).thenCompose(unused -> connectToPrimaries());
+        return commands.reconnect()
+                .thenCompose(unused -> polls.reconnect())
+                .thenCompose(unused -> connectToPrimaries());
     }
 
     @Override
