@@ -42,8 +42,6 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
     private record Queued(Command command, Consumer<Reply> then, long at) {}
 
     private static final long TICK_MS = 100;
-    /** With more commands than this under way, it pays to wait a moment for others that can share a write. */
-    private static final int BUSY_PIPELINE = 4;
     /** Time for the commands on a replaced connection to end, a poll too. */
     private static final long RETIREMENT_MS = Command.POLL_MS + 200;
 
@@ -62,8 +60,7 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
         this.loop = loop;
         this.timeoutMs = timeoutMs;
         this.topology = topology;
-        this.connector = new Connector<>(
-                loop, topology::connect, this::adopt, late -> new Connection(late).close(), this::failQueue);
+        this.connector = new Connector<>(loop, topology::connect, this::adopt, late -> new Connection(late).close(), this::failQueue);
         this.watchdog = loop.new Timer(this::watch);
     }
 
@@ -185,9 +182,7 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
                     new Exchange(command, node, then, (done, reply) -> loop.execute(() -> onReply(done, reply)));
             pending.add(exchange);
             unwritten.add(exchange);
-            if (unwritten.size() == 1 && pending.size() > BUSY_PIPELINE) {
-                loop.executeSoon(this::write);
-            } else if (unwritten.size() == 1) {
+            if (unwritten.size() == 1) {
                 // After the steps that are already queued, so that their commands share one write.
                 loop.execute(this::write);
             }

@@ -92,7 +92,7 @@ public final class Loop implements Executor {
         }
     }
 
-    /** Runs the step once the timer's thread has woken. On a busy machine, many other steps come before it. */
+    /** Has the timer's thread hand the step in. */
     public void executeSoon(Runnable step) {
         timers.execute(() -> execute(step));
     }
