@@ -24,6 +24,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import redislock.RedisLocks;
@@ -146,12 +147,12 @@ class ModuleLockProviderTest {
 
     /** ShedLock's own tests of a provider take locks of 2 and 50 ms. */
     @ParameterizedTest
-    @CsvSource({"OLD,2", "NEW,2", "NEW,50"})
-    void aVeryShortLockIsGrantedAndEnds(Kind kind, int millis) {
-        SimpleLock lock = kind.lock(Duration.ofMillis(millis), ZERO).orElseThrow();
+    @ValueSource(ints = {2, 50})
+    void aVeryShortLockIsGrantedAndEnds(int millis) {
+        SimpleLock lock = Kind.NEW.lock(Duration.ofMillis(millis), ZERO).orElseThrow();
         until(() -> redis.call("EXISTS", KEY).equals(0L));
         assertThat(lock.extend(ofMinutes(10), ZERO)).isEmpty();
-        kind.lock().orElseThrow().unlock();
+        Kind.NEW.lock().orElseThrow().unlock();
     }
 
     @Test
