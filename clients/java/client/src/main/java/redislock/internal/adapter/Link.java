@@ -60,7 +60,8 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
         this.loop = loop;
         this.timeoutMs = timeoutMs;
         this.topology = topology;
-        this.connector = new Connector<>(loop, topology::connect, this::adopt, late -> new Connection(late).close(), this::failQueue);
+        this.connector = new Connector<>(
+                loop, topology::connect, this::adopt, late -> new Connection(late).close(), this::failQueue);
         this.watchdog = loop.new Timer(this::watch);
     }
 
