@@ -1,248 +1,179 @@
-"""The connections to one server, and who may use them.
+"""The connections for commands to one server.
 
-A caller that finds an idle wire makes the trip itself. The others queue, and go together in the background on the next
-wire. Connecting is always done in the background, since only there can nothing stretch a caller's deadline. Calls that
-the server may delay never take the last wire, so a release always has one.
+Calls queue, and a worker sends them in pipelines, one at a time and in order. Only it connects, since connecting can
+take longer than a caller has. A caller that finds an idle connection saves the hand-over, and uses it itself.
 """
 
 from asyncio import CancelledError
 from collections import deque
-from collections.abc import Hashable
-from functools import partial
-from threading import RLock
-from time import monotonic
-from typing import Any
-
-import redis
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 from . import errors
-from .runtime import Address, Bell, Runtime, Wire
-from .terms import Settings
-from .trip import NO_ANSWER, Job, Manner, Trip
+from .adapter import Adapter, Errors
+from .errors import Unanswered, Unavailable
+from .mailbox import Mailbox
+from .runtime import Command, Connection, now
+from .scheduler import Scheduler, Worker
 
-# One is the subscription, and two are left to the user's client.
-_OTHER_CONNECTIONS = 3
-_BATCH_COMMANDS = 1000
-_REDIAL_SECONDS = 0.02
-# After a failure, for a wire that would only make things faster.
-_REGROW_SECONDS = 1.0
+_MAX_PIPELINE = 1000
+# More, since their replies wake nobody.
+_MAX_RENEWALS = 5000
+_CONNECTIONS_FOR_THREADS = 5
+_RECONNECT_SECONDS = 0.02
+
+
+class Request(Protocol):
+    is_done: bool
+    is_asking: bool
+    is_idempotent: bool
+
+    def compose(self) -> Command: ...
+
+    def on_reply(self, reply: Any, sent_at: float) -> None: ...
 
 
 class Node:
-    def __init__(self, address: Address | None, runtime: Runtime, settings: Settings, mutex: RLock) -> None:
-        self.address = address
-        self.failures = 0  # When this rises, other connections to the node may be dead too.
-        self._runtime = runtime
-        self._settings = settings
-        self._mutex = mutex
-        self._max_wires = settings.max_connections - _OTHER_CONNECTIONS
-        self._max_blocking = max(1, self._max_wires - 3)
-        # The wires that a blocking call leaves: one for releases, and one for WAIT.
-        self._reserve = 2 if settings.replicas else 1
-        self._idle: list[Wire] = []
-        self._quick_trips: set[Trip] = set()
-        self._slow_trips: set[Trip] = set()
-        self._quick_jobs: deque[Job] = deque()
-        self._replicated_jobs: deque[Job] = deque()
-        self._hopefuls: set[Bell] = set()
-        self._primary: Hashable = None
-        self._is_dialing = False
-        self._dial_failed_at = -_REGROW_SECONDS
-        self._is_closed = False
+    def __init__(
+        self, mailbox: Mailbox, adapter: Adapter, scheduler: Scheduler, timeout: float, on_broken: Callable[[], None]
+    ) -> None:
+        self.address = mailbox.address
+        self.mailbox = mailbox
+        self.worker = Worker(scheduler, self._send_queued)
+        # More calls have queued than a pipeline takes, so they wait for this process and not for the server.
+        self.has_backlog = False
+        self._adapter = adapter
+        self._mutex = scheduler.mutex
+        self._timeout = timeout
+        self._on_broken = on_broken
+        self._queue: deque[Request] = deque()
+        self._renewals: deque[Request] = deque()  # They go first, so that no burst of other calls costs a hold.
+        self._is_failing = False
+        self._connect_at = 0.0
+        self._max_connections = 1 if scheduler.runtime.is_asyncio else _CONNECTIONS_FOR_THREADS
+        self._users: dict[Connection, object] = {}  # Of each connection: a request, the worker, or None.
 
-    async def run(self, job: Job, deadline: float) -> list[Any] | None:
-        """Returns the replies, or None if the job would block and no wire can be spared."""
-        trip = None
+    def submit(self, requests: Iterable[Request], *, are_renewals: bool = False) -> None:
+        (self._renewals if are_renewals else self._queue).extend(requests)
+        if len(self._queue) > _MAX_PIPELINE and not self._is_failing:
+            self.has_backlog = True
+        self.worker.wake()
+
+    async def send_here(self, request: Request) -> bool:
+        """Returns False if it is not the caller's turn, or no connection is idle."""
         try:
-            with self._mutex:
-                if self._can_take(job.manner) and not self._queue_for(job):
-                    trip = Trip(self._idle.pop(), [job], self._settings)
-                    self._trips_like(trip).add(trip)
-                elif job.manner is Manner.BLOCKING:
-                    return None
-                else:
-                    self.post(job)
-            if trip is None:
-                return await self.collect(job, deadline)
-            if await self._travel(trip, deadline):
-                return job.replies
-        except BaseException as interruption:
-            # A signal may have struck in the middle of a read.
-            if trip and not isinstance(interruption, CancelledError):
-                trip.is_sound = False
-            self._leave(job, trip)
-            raise
-        self._leave(job, trip)
-        return job.failure(NO_ANSWER)
-
-    def post(self, job: Job) -> None:
-        job.bell = self._runtime.bell()
-        with self._mutex:
-            self._queue_for(job).append(job)
-            self._dispatch()
-
-    async def collect(self, job: Job, deadline: float) -> list[Any]:
-        assert job.bell
-        if job.replies is None:
-            # One timeout to get a wire, and one for the reply.
-            await job.bell.wait(min(deadline, monotonic() + job.span + 2 * self._settings.timeout))
-        self.withdraw(job)
-        return job.replies or job.failure(NO_ANSWER)
-
-    def withdraw(self, job: Job) -> None:
-        """If it has not been sent, it never will be."""
-        with self._mutex:
-            job.is_withdrawn = True
-            queue = self._queue_for(job)
-            while queue and queue[0].is_withdrawn:
-                queue.popleft()
-
-    def can_block(self, *, leaving: int = 0) -> bool:
-        return self._can_take(Manner.BLOCKING) and len(self._slow_trips) + leaving < self._max_blocking
-
-    def hope(self, bell: Bell, *, leaving: int = 0) -> None:
-        """Rings once a call can block, if there is room for one more."""
-        with self._mutex:
-            if len(self._slow_trips) + len(self._hopefuls) + leaving < self._max_blocking:
-                self._hopefuls.add(bell)
-                self._dispatch()
-
-    def stop_hoping(self, bell: Bell) -> None:
-        self._hopefuls.discard(bell)
-
-    def close(self) -> None:
-        with self._mutex:
-            self._is_closed = True
-            self._drop_idle()
-            self._dispatch()
-
-    def _queue_for(self, job: Job) -> deque[Job]:
-        return self._replicated_jobs if job.manner is Manner.REPLICATED else self._quick_jobs
-
-    def _trips_like(self, trip: Trip) -> set[Trip]:
-        return self._slow_trips if trip.is_slow else self._quick_trips
-
-    def _unhindered_wires(self) -> int:
-        return len(self._idle) + len(self._quick_trips)
-
-    def _can_take(self, manner: Manner) -> bool:
-        reserve = self._reserve if manner is Manner.BLOCKING else 1 if manner is Manner.REPLICATED else 0
-        return bool(self._idle) and self._unhindered_wires() > reserve
-
-    def _leave(self, job: Job, trip: Trip | None) -> None:
-        self.withdraw(job)
-        if trip and trip in self._trips_like(trip):
-            self._runtime.spawn(partial(self._carry, trip))
-
-    async def _travel(self, trip: Trip, deadline: float) -> bool:
-        """Returns False if the deadline came before the trip's own."""
-        try:
-            if trip.due is None:
-                await trip.check_wire()
-                with self._mutex:
-                    commands = trip.load()
-                if commands:
-                    await trip.wire.send(commands)
-            assert trip.due is not None
-            if await trip.receive(min(deadline, trip.due)):
-                trip.deliver()
-            elif deadline < trip.due:
+            if self._has_queued() or not (connection := self._take(request)):
                 return False
-            else:
-                trip.fail(NO_ANSWER)
-        except Exception as error:
-            # Reading a wire that another thread closes can raise anything. Otherwise it is from a signal handler.
-            if not isinstance(error, redis.RedisError) and not self._is_closed:
-                raise
-            trip.fail(str(error))
-        self._end(trip)
+            # Anything but the Redis client's own error is from the user's signal handler.
+            await self._exchange(connection, [request], self._adapter.client_errors)
+        except BaseException:
+            await self._close(user=request)
+            raise
+        finally:
+            if self._has_queued():
+                self.worker.wake()
         return True
 
-    async def _carry(self, trip: Trip) -> None:
-        try:
-            await self._travel(trip, float("inf"))
-        except Exception as error:
-            trip.fail(f"{type(error).__name__}: {error}")
-            self._end(trip)
+    async def reset(self, failure: Exception) -> None:
+        """Gives the queued calls back, and closes the idle connections."""
+        self._fail_queued(failure)
+        await self._close(user=None)
 
-    def _end(self, trip: Trip) -> None:
-        with self._mutex:
-            trips = self._trips_like(trip)
-            was_counted = trip in trips
-            trips.discard(trip)
-            if was_counted and trip.is_sound and trip.wire.address == self._primary and not self._is_closed:
-                self._idle.append(trip.wire)
+    async def _send_queued(self) -> float | None:
+        # Its own is left over if it was killed in its last step.
+        await self._close(user=self.worker)
+        if any(map(self._adapter.is_stale, list(self._users))):
+            await self._close(user=None)
+        connection = self._take(self.worker)
+        if not connection and self._has_queued():
+            if now() < self._connect_at or len(self._users) >= self._max_connections:
+                return now() + _RECONNECT_SECONDS
+            try:
+                connection = await self._adapter.connect(self.address, self._timeout)
+                with self._mutex:
+                    self._users[connection] = self.worker
+            except Exception as error:
+                self._connect_at = now() + _RECONNECT_SECONDS
+                self._fail_queued(errors.of_connection(error))
+        if connection:
+            requests = self._dequeue(self._renewals, _MAX_RENEWALS) + self._dequeue(self._queue, _MAX_PIPELINE)
+            await self._exchange(connection, requests, (Exception,))
+        if self._has_queued():
+            return 0
+        self.has_backlog = False
+        return None
+
+    async def _exchange(self, connection: Connection, requests: list[Request], caught: Errors) -> None:
+        """Gives each request a reply or an error."""
+        commands: list[Command] = []
+        replies: list[Any] = []
+        places = []
+        must_check = not requests
+        for request in requests:
+            if request.is_asking:
+                commands.append((b"ASKING",))
+            places.append((request, len(commands)))
+            commands.append(request.compose())
+            must_check |= not request.is_idempotent
+        was_sent, has_held, sent_at = False, False, now()
+        failure: Exception | None = None
+        try:
+            if must_check:
+                await connection.check()
+            was_sent = True
+            if commands:
+                await connection.exchange(commands, replies)
+            has_held, self._is_failing = True, False
+        except CancelledError:
+            # The caller's CANCEL then follows on the same connection, and so cannot overtake.
+            has_held = True
+            raise
+        except caught as error:
+            failure = errors.of_connection(error, was_sent=was_sent)
+            # The others have been idle for longer, so what ended this one has probably ended them.
+            await self._close(user=None)
+            self._fail_queued(Unavailable(str(failure)))
+            self._on_broken()
+        finally:
+            if has_held:
+                self._users[connection] = None
             else:
-                self._runtime.spawn(trip.wire.close)
-                if not trip.is_sound:
-                    # They have been idle for longer, so what ended this one has probably ended them.
-                    self._drop_idle()
-            if self._quick_jobs or self._replicated_jobs or self._hopefuls:
-                self._dispatch()
-
-    def _drop_idle(self) -> None:
-        self.failures += 1
-        wires, self._idle = self._idle, []
-
-        async def close() -> None:
-            for wire in wires:
-                await wire.close()
-
-        if wires:
-            self._runtime.spawn(close)
-
-    def _dispatch(self) -> None:
-        for queue in self._quick_jobs, self._replicated_jobs:
-            while queue and self._is_closed:
-                job = queue.popleft()
-                job.finish(job.failure("The connection is closed"))
-            while queue and self._can_take(queue[0].manner):
-                jobs, room = [], _BATCH_COMMANDS
-                while queue and room > 0:
-                    jobs.append(queue.popleft())
-                    room -= len(jobs[-1].commands)
-                trip = Trip(self._idle.pop(), jobs, self._settings)
-                self._runtime.spawn(partial(self._carry, trip))
-                self._trips_like(trip).add(trip)
-        while self._hopefuls and self.can_block():
-            hopefuls, self._hopefuls = self._hopefuls, set()
-            for bell in list(hopefuls):
-                bell.ring()
-        if self._should_dial():
-            self._runtime.spawn(self._dial)
-            self._is_dialing = True
-
-    def _starved_queues(self) -> list[deque[Job]]:
-        """Those that no present wire will serve soon."""
-        queues = self._quick_jobs, self._replicated_jobs
-        return [queue for reserve, queue in enumerate(queues) if queue and self._unhindered_wires() <= reserve]
-
-    def _should_dial(self) -> bool:
-        if self._is_dialing or self._is_closed or self._unhindered_wires() + len(self._slow_trips) >= self._max_wires:
-            return False
-        is_wanted = self._quick_jobs or self._replicated_jobs or self._hopefuls
-        return bool(is_wanted and (monotonic() > self._dial_failed_at + _REGROW_SECONDS or self._starved_queues()))
-
-    async def _dial(self) -> None:
-        await self._runtime.bell().wait(self._dial_failed_at + _REDIAL_SECONDS)
-        try:
-            wire = await self._runtime.connect(self.address)
-        except Exception as error:
+                await self._close(user=self._users[connection])
             with self._mutex:
-                self._is_dialing = False
-                self._dial_failed_at = monotonic()
-                for queue in self._starved_queues():
-                    while queue:
-                        job = queue.popleft()
-                        job.finish([errors.of_connecting(error) for _ in job.commands])
-            return
+                for request, place in places:
+                    if place >= len(replies):
+                        reply = failure or Unanswered("The command was interrupted")
+                    elif isinstance(reply := replies[place], Exception):
+                        reply = errors.of_reply(reply)
+                    request.on_reply(reply, sent_at)
+
+    def _has_queued(self) -> bool:
+        return bool(self._queue or self._renewals)
+
+    def _dequeue(self, queue: deque[Request], most: int) -> list[Request]:
         with self._mutex:
-            self._is_dialing = False
-            if wire.address != self._primary:
-                # Sentinel names another server now, and the former may still answer as a primary.
-                self._primary = wire.address
-                self._drop_idle()
-            self._idle.append(wire)
-            if self._is_closed:
-                self._drop_idle()
-            self._dispatch()
+            requests = (queue.popleft() for _ in range(min(most, len(queue))))
+            return [request for request in requests if not request.is_done]
+
+    def _fail_queued(self, failure: Exception) -> None:
+        with self._mutex:
+            self._is_failing, self.has_backlog = True, False
+            for queue in self._renewals, self._queue:
+                for request in self._dequeue(queue, len(queue)):
+                    request.on_reply(failure, now())
+
+    def _take(self, user: object) -> Connection | None:
+        with self._mutex:
+            for connection, other in self._users.items():
+                if other is None and not self._adapter.is_stale(connection):
+                    self._users[connection] = user
+                    return connection
+        return None
+
+    async def _close(self, *, user: object) -> None:
+        with self._mutex:
+            connections = [connection for connection, other in self._users.items() if other is user]
+            for connection in connections:
+                del self._users[connection]
+        for connection in connections:
+            await connection.close()
