@@ -14,8 +14,6 @@ pub struct Library {
     build: String,
     test: String,
     drivers: BTreeMap<String, String>,
-    #[serde(default)]
-    before_mailbox: bool,
 }
 
 /// One way to use a library, and so one driver.
@@ -23,7 +21,6 @@ pub struct Library {
 pub struct Face {
     pub name: String,
     line: String,
-    pub is_before_mailbox: bool,
 }
 
 impl Library {
@@ -45,8 +42,7 @@ impl Library {
     }
 
     pub fn faces(&self) -> Vec<Face> {
-        let is_before_mailbox = self.before_mailbox;
-        self.drivers.clone().into_iter().map(|(name, line)| Face { name, line, is_before_mailbox }).collect()
+        self.drivers.clone().into_iter().map(|(name, line)| Face { name, line }).collect()
     }
 
     /// Runs the library's own tests.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use lock_conformance::Face;
 
 use crate::deployment::{Deployment, Topology};
-use crate::scenarios::{self, Case, Scenario};
+use crate::scenarios::{Case, Scenario};
 use crate::session::Session;
 use crate::stage::Stage;
 
@@ -112,7 +112,6 @@ impl Runner {
 
 /// Lists the others, each with the driver's reason.
 fn expressible(face: &Face, cases: &[Case]) -> Vec<Case> {
-    let cases: Vec<Case> = cases.iter().filter(|case| scenarios::is_for(face, case)).copied().collect();
     let lacks = Session::start(face).lacks.clone();
     let gap = |case: &Case| case.scenario.needs.iter().find(|need| lacks.contains_key(need));
     for (feature, reason) in &lacks {

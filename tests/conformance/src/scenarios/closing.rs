@@ -48,18 +48,14 @@ fn assert_its_own_connections_are_closed(stage: &Stage) {
     assert!(becomes_true(SLACK, are_closed), "a connection that carried the library's calls is still open");
 }
 
-pub fn work_and_close(stage: &Stage, while_busy: impl FnOnce()) {
+fn closing_ends_its_threads_and_connections(stage: &mut Stage) {
+    stage.network.record();
     work(stage, || {
-        while_busy();
+        stage.lock("k").wait_until_polled();
         assert!(running(stage) > 0, "the driver's census misses what renews a lease");
     });
     stage.driver.ask(json!({"op": "close"})).ok();
     assert_nothing_is_left(stage);
-}
-
-fn closing_ends_its_threads_and_connections(stage: &mut Stage) {
-    stage.network.record();
-    work_and_close(stage, || stage.lock("k").wait_until_polled());
     assert_its_own_connections_are_closed(stage);
 }
 

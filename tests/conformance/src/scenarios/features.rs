@@ -148,7 +148,7 @@ fn hold_to_the_maximum(stage: &Stage, max_hold_ms: u64, meanwhile: impl FnOnce()
     a.release().fails(Lost);
 }
 
-pub fn a_grant_counts_only_once_a_replica_has_it(stage: &mut Stage) {
+fn a_grant_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     stage.open_with(json!({"replicas": 1}));
     let (a, replica) = (stage.owner("a"), stage.replica("k"));
     a.lock("k");
@@ -162,7 +162,7 @@ pub fn a_grant_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     thaw_replica(stage, replica);
 }
 
-pub fn a_renewal_counts_only_once_a_replica_has_it(stage: &mut Stage) {
+fn a_renewal_counts_only_once_a_replica_has_it(stage: &mut Stage) {
     stage.open_with(json!({"replicas": 1, "lease_ms": LEASE_MS}));
     let (a, replica) = (stage.owner("a"), stage.replica("k"));
     a.lock("k");

@@ -22,7 +22,7 @@ pub const ALL: &[Scenario] = &[
 
 /// The wait has no limit, so a library that keeps retrying never replies.
 #[track_caller]
-pub fn assert_named(stage: &Stage, settings: Value, mut acquire: Value, any_of: &[&str]) -> String {
+fn assert_named(stage: &Stage, settings: Value, mut acquire: Value, any_of: &[&str]) -> String {
     acquire["key"] = "k".into();
     let message = stage.open_and_acquire(settings, acquire).fails(Failed).message;
     let words = message.to_lowercase();

@@ -2,7 +2,6 @@
 
 mod abandoned;
 mod after_loss;
-mod before_mailbox;
 mod closing;
 mod contention;
 mod deadlines;
@@ -25,13 +24,11 @@ use std::fmt;
 
 use lock_conformance::Feature;
 
-pub use before_mailbox::is_for;
-
 use crate::deployment::Topology;
 use crate::stage::Stage;
 
 /// Those with the longest scenarios come first, so that the lanes finish together.
-const GROUPS: [&[Scenario]; 20] = [
+const GROUPS: [&[Scenario]; 19] = [
     following::ALL,
     deadlines::ALL,
     resending::ALL,
@@ -41,7 +38,6 @@ const GROUPS: [&[Scenario]; 20] = [
     starvation::ALL,
     abandoned::ALL,
     features::ALL,
-    before_mailbox::ALL,
     waiting::ALL,
     giving_up::ALL,
     after_loss::ALL,

@@ -20,7 +20,7 @@ fn bound(stage: &Stage) -> usize {
 }
 
 /// A connection that is being replaced can count twice for a moment, so this takes the median.
-pub fn assert_at_most(stage: &Stage, limit: usize, count: fn(&Proxy) -> usize) {
+fn assert_at_most(stage: &Stage, limit: usize, count: fn(&Proxy) -> usize) {
     let busiest = || stage.network.nodes.iter().map(count).max();
     let mut counts: Vec<usize> = (0..9).flat_map(|_| busiest()).inspect(|_| sleep(ms(20))).collect();
     counts.sort();
@@ -61,32 +61,24 @@ fn a_holder_needs_no_new_connection(stage: &mut Stage) {
 }
 
 fn waiters_for_many_locks_share_two_connections(stage: &mut Stage) {
-    wait_for_many_locks(stage, assert_connections_are_bounded);
-}
-
-pub fn wait_for_many_locks(stage: &Stage, meanwhile: fn(&Stage)) {
     stage.network.record();
     stage.open();
     let mut locks = stage.busy_locks(60);
     let waiters = stage.crowd(locks.iter().flat_map(|lock| [&*lock.key; 2]));
     locks.iter_mut().for_each(|lock| lock.wait_for_waiters(2));
-    meanwhile(stage);
+    assert_connections_are_bounded(stage);
     locks.iter_mut().for_each(Lock::free);
     stage.driver.serve(&waiters);
 }
 
 fn five_thousand_waiters_share_two_connections(stage: &mut Stage) {
-    queue_five_thousand(stage, assert_connections_are_bounded);
-}
-
-pub fn queue_five_thousand(stage: &Stage, meanwhile: fn(&Stage)) {
     stage.network.record();
     stage.open();
     let (holder, mut lock) = (stage.owner("holder"), stage.lock("k"));
     holder.lock("k");
     let waiters = stage.crowd(["k"; 5000]);
     lock.wait_for_waiters(waiters.len());
-    meanwhile(stage);
+    assert_connections_are_bounded(stage);
     holder.release().ok();
     stage.driver.serve(&waiters);
 }

@@ -71,7 +71,7 @@ fn a_free_lock_costs_two_commands(stage: &mut Stage) {
 }
 
 /// One each for many more locks than a node has connections.
-pub fn wait_for_many<'a>(stage: &Stage<'a>) -> (Vec<Lock>, Vec<(Owner<'a>, Ticket)>) {
+fn wait_for_many<'a>(stage: &Stage<'a>) -> (Vec<Lock>, Vec<(Owner<'a>, Ticket)>) {
     let mut locks: Vec<Lock> = (0..50).map(|index| stage.busy_lock(&format!("lock:{{a}}{index}"))).collect();
     let waiters =
         locks.iter().map(|lock| (stage.owner(&lock.key), stage.owner(&lock.key).wait_for(&lock.key))).collect();
@@ -80,7 +80,7 @@ pub fn wait_for_many<'a>(stage: &Stage<'a>) -> (Vec<Lock>, Vec<(Owner<'a>, Ticke
 }
 
 /// The latest go first, so that none inherits a connection. A few may be late on a busy machine.
-pub fn assert_all_are_told(stage: &Stage, mut locks: Vec<Lock>, waiters: &[(Owner, Ticket)]) {
+fn assert_all_are_told(stage: &Stage, mut locks: Vec<Lock>, waiters: &[(Owner, Ticket)]) {
     let mut late = Vec::new();
     for (lock, (owner, waiting)) in locks.iter_mut().zip(waiters).rev() {
         let freed_at = Instant::now();
