@@ -139,6 +139,24 @@ def test_a_block_may_end_in_another_thread(server, locks):
     assert server.is_free("k")
 
 
+def test_generators_that_share_a_lock_each_leave_their_own_hold(server, locks):
+    lock = locks.lock("k", reentrant=False)
+
+    def work():
+        with lock as hold:
+            yield hold
+
+    first, second = work(), work()
+    next(first)
+    server.admin.delete("k")
+    hold = next(second)
+    with pytest.raises(LockLost):
+        next(first, None)
+    assert hold.is_valid() and not server.is_free("k")
+    next(second, None)
+    assert server.is_free("k")
+
+
 def test_a_new_thread_does_not_inherit_the_hold_of_one_that_has_ended(locks):
     holders, entered = {}, []
 

@@ -63,7 +63,7 @@ class Lock(BaseLock):
         *,
         _statement: Statement | None = None,
     ) -> None:
-        run(self._exit(self._innermost(_statement), error, _statement))
+        run(self._exit(self._block_to_leave(_statement), error, _statement))
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         lock_for = self._for_calls_of(function)

@@ -13,8 +13,10 @@ from .session import Session, current_process
 class Statement:
     """A `with` statement, which keeps its bound `__exit__` until it ends."""
 
-    __slots__ = ("bound_exit",)
+    __slots__ = ("block", "bound_exit")
 
+    block: "Block | None"
+    """The one that it has entered and not yet left."""
     bound_exit: Callable[[], Any] | None
     """A weak reference, or None once it has been called."""
 

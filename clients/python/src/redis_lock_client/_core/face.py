@@ -119,13 +119,18 @@ class BaseLock:
     async def _enter(self, block: Block) -> None:
         await Acquisition(block, self._keys, self._terms).run()
         self._blocks[block] = block.owner if self._terms.is_reentrant else self._sessions.runtime.owner()
+        if block.statement:
+            block.statement.block = block
 
-    def _innermost(self, statement: Statement | None) -> Block:
+    def _block_to_leave(self, statement: Statement | None) -> Block:
         blocks = self._blocks.copy()
         for block in list(blocks):
-            if not (statement and block.statement is statement) and not block.is_running():
+            if not block.is_running():
                 del blocks[block]
                 self._blocks.pop(block, None)
+        # Generators can end in any order, so the caller's latest block may be another statement's.
+        if statement and statement.block:
+            return statement.block
         # A framework may leave a block in another thread or task than the one that entered it.
         if len(blocks) == 1:
             return next(iter(blocks))
@@ -147,7 +152,7 @@ class BaseLock:
             block.is_open = False
             self._blocks.pop(block, None)
             if statement:
-                statement.bound_exit = None
+                statement.block = statement.bound_exit = None
 
 
 def tracks_statement(exit_method: F) -> F:
@@ -163,7 +168,7 @@ def tracks_statement(exit_method: F) -> F:
                 return exit_method
             _latest.statement = statement = Statement()
             bound_exit = partial(exit_method, lock, _statement=statement)
-            statement.bound_exit = ref(bound_exit)
+            statement.block, statement.bound_exit = None, ref(bound_exit)
             return bound_exit
 
     return cast(F, Descriptor())

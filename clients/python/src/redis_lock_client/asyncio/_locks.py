@@ -59,7 +59,7 @@ class Lock(BaseLock):
         *,
         _statement: Statement | None = None,
     ) -> None:
-        block = self._innermost(_statement)
+        block = self._block_to_leave(_statement)
         if kind is GeneratorExit and not _is_running(block.session.host):
             # The task is being collected, after the end of its loop.
             block.is_open = False
