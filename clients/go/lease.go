@@ -59,7 +59,8 @@ func (l *lease) renew(broken <-chan struct{}) {
 		cancel()
 		broken = renewal.broken
 		switch {
-		case code(err) == "NOTHELD" || errors.Is(err, errExpired):
+		// WRONGTYPE means that the key has been overwritten, which ends its holds.
+		case code(err) == "NOTHELD" || code(err) == "WRONGTYPE" || errors.Is(err, errExpired):
 			l.lose(err)
 		case l.left() <= 0:
 			l.lose(because(errExpired, err))

@@ -34,6 +34,14 @@ func TestALossIsTheCauseOfTheContextAndJoinsTheWorksError(t *testing.T) {
 	is(t, err, context.Canceled)
 }
 
+func TestAnOverwrittenKeyIsALossAtTheNextRenewal(t *testing.T) {
+	ctx, client, locks := setUp(t, redislock.Lease(9*time.Second))
+	hold := acquire(t, locks, "k")
+	is(t, client.Set(ctx, t.Name()+":k", "", 0).Err(), nil)
+	eventually(t, "it is lost", func() bool { return hold.Err() != nil })
+	says(t, hold.Err(), "lost: WRONGTYPE")
+}
+
 func TestCancellingTellsTheWorkAndKeepsItsLock(t *testing.T) {
 	ctx, client, locks := setUp(t, redislock.Lease(3*time.Second))
 	outer, cancel := context.WithCancel(ctx)
