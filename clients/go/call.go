@@ -11,6 +11,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// A late grant is asked for again, but a lease can be too short ever to arrive in time.
+const maxLateGrants = 4
+
 // A call is one command, which is sent until it is answered.
 type call struct {
 	locks   *Locks
@@ -109,6 +112,7 @@ func (c *call) runInBackground(limit time.Duration) {
 // finish tries until there is an answer, an error that no try can cure, or the end of ctx.
 func (c *call) finish(ctx context.Context) (answer, error) {
 	defer c.forgetID()
+	lateGrants := 0
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		if c.request == nil {
 			c.locks.start(ctx, c)
@@ -125,6 +129,9 @@ func (c *call) finish(ctx context.Context) (answer, error) {
 			return reply, nil
 		case isInteger:
 			reply.err = errors.New("a lease ran out before its reply arrived")
+			if lateGrants++; c.lease > 0 && lateGrants == maxLateGrants {
+				return answer{}, because(ErrLost, reply.err)
+			}
 		case reply.value == nil:
 			return answer{}, ErrBusy
 		default:

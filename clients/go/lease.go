@@ -71,8 +71,9 @@ func (l *lease) renew(broken <-chan struct{}) {
 }
 
 // cancel gives up whatever the token has on the lock: a place, or a hold that no work has run under.
+// It outlasts an outage, since a frozen server runs what it was sent when it thaws.
 func (l *lease) cancel() {
-	l.owner.locks.newCall("LOCK.CANCEL", l.key, l.token).runInBackground(max(l.owner.lease, l.owner.timeout))
+	l.owner.locks.newCall("LOCK.CANCEL", l.key, l.token).runInBackground(max(l.owner.lease, time.Minute))
 }
 
 func (l *lease) releaseCall() *call {

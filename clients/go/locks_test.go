@@ -42,6 +42,24 @@ func TestAnOverwrittenKeyIsALossAtTheNextRenewal(t *testing.T) {
 	says(t, hold.Err(), "lost: WRONGTYPE")
 }
 
+type farConn struct{ net.Conn }
+
+func (c farConn) Read(buffer []byte) (int, error) {
+	defer time.Sleep(30 * time.Millisecond)
+	return c.Conn.Read(buffer)
+}
+
+func TestALeaseThatCannotArriveInTimeEndsTheWait(t *testing.T) {
+	t.Parallel()
+	dial := func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		return farConn{conn}, err
+	}
+	locks := open(t, connect(t, &redis.Options{Addr: addr, Dialer: dial}), redislock.Lease(20*time.Millisecond))
+	_, err := locks.Acquire(patient(t), "k")
+	is(t, err, redislock.ErrLost)
+}
+
 func TestCancellingTellsTheWorkAndKeepsItsLock(t *testing.T) {
 	ctx, client, locks := setUp(t, redislock.Lease(3*time.Second))
 	outer, cancel := context.WithCancel(ctx)

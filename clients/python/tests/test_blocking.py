@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
@@ -155,6 +156,17 @@ def test_generators_that_share_a_lock_each_leave_their_own_hold(server, locks):
     assert hold.is_valid() and not server.is_free("k")
     next(second, None)
     assert server.is_free("k")
+
+
+def test_exit_stacks_that_share_a_lock_leave_the_lost_hold_first(server, locks):
+    lock = locks.lock("k", reentrant=False, lease=1, renew=False)
+    with ExitStack() as first, ExitStack() as second:
+        lost = first.enter_context(lock)
+        hold = second.enter_context(lock)
+        assert not lost.is_valid()
+        with pytest.raises(LockLost):
+            first.close()
+        assert server.admin.execute_command("LOCK.HELD", "k", hold.token) == 1
 
 
 def test_a_new_thread_does_not_inherit_the_hold_of_one_that_has_ended(locks):

@@ -135,9 +135,12 @@ class BaseLock:
         if len(blocks) == 1:
             return next(iter(blocks))
         caller = self._sessions.runtime.owner()
-        for block, enterer in reversed(blocks.items()):
-            if enterer == caller:
-                return block
+        own = [block for block, enterer in blocks.items() if enterer == caller]
+        # An ExitStack does not say which block ends. Leaving a lost one first frees no hold under running work.
+        if lost := [block for block in own if not self._terms.is_reentrant and not block.remaining()]:
+            return lost[0]
+        if own:
+            return own[-1]
         raise RuntimeError(f"{self!r} was not entered here: a block that changes threads or tasks needs its own Lock")
 
     async def _exit(self, block: Block, error: BaseException | None, statement: Statement | None) -> None:
