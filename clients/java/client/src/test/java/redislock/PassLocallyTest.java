@@ -95,6 +95,27 @@ class PassLocallyTest extends WithServer {
     }
 
     @Test
+    void aHoldIsNotPassedWhileABrokenConnectionLeavesItInDoubt() throws Exception {
+        LockRequest request = hot().lease(Duration.ofMinutes(10));
+        Hold first = request.acquire();
+        CompletableFuture<Hold> second = request.acquireAsync();
+        server.call("DEL", "k");
+        server.call("CLIENT", "PAUSE", "60000", "WRITE");
+        try {
+            server.call("CLIENT", "KILL", "TYPE", "normal");
+            // The pause holds back the renewal that would find the loss.
+            eventually(() -> !server.call("INFO", "clients").toString().contains("blocked_clients:0"));
+            var unused = first.closeAsync();
+            eventually(() -> !first.isValid());
+        } finally {
+            server.call("CLIENT", "UNPAUSE");
+        }
+        try (Hold hold = second.get()) {
+            assertThat(hold.fence()).isGreaterThan(first.fence());
+        }
+    }
+
+    @Test
     void aPassedHoldIsRenewed() throws Exception {
         LockRequest request = hot().lease(Duration.ofSeconds(6));
         Hold first = request.acquire();

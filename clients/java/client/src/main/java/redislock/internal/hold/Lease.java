@@ -228,11 +228,15 @@ public final class Lease {
         }
     }
 
-    /** A guarded call of this owner must not run in the next one's turn. Nor is a lease passed on that is due for renewal. */
+    /**
+     * A guarded call of this owner must not run in the next one's turn. Nor is a lease passed on that is due for renewal,
+     * or is being renewed: the next one would not hear of a loss that the renewal finds.
+     */
     private boolean canPass() {
         return successors != null
                 && mode.isExclusive()
                 && openCalls == 0
+                && !isRenewing
                 && validity.remainingNanos() > leaseNanos() / 3 * 2
                 && successors.wantHold(terms());
     }
