@@ -84,7 +84,8 @@ public final class ReactiveRequest {
             Publisher<T> started = subscriber -> {
                 boolean isWanted = users.getAndUpdate(count -> count == 0 ? 0 : count + 1) > 0;
                 try {
-                    Flux.defer(() -> isWanted ? work.apply(hold) : Flux.<T>empty())
+                    // The hold can be lost while its grant waits for a worker.
+                    Flux.defer(() -> isWanted && hold.isValid() ? work.apply(hold) : Flux.<T>empty())
                             .subscribe(subscriber);
                 } finally {
                     if (isWanted) {

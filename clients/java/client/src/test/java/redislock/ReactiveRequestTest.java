@@ -4,7 +4,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.Test;
 import reactor.core.Disposable;
@@ -65,6 +68,47 @@ class ReactiveRequestTest extends WithServer {
                 });
         assertThatThrownBy(work::block).isInstanceOf(LockLostException.class);
         assertThat(cancelled.get()).isTrue();
+    }
+
+    @Test
+    void noWorkStartsUnderAHoldThatWasLostWhileTheWorkersWereBusy() throws Exception {
+        CompletableFuture<Boolean> lost = new CompletableFuture<>();
+        AtomicInteger acquired = new AtomicInteger();
+        LockObserver observer = new LockObserver() {
+            @Override
+            public void waitEnded(List<String> keys, Outcome outcome, Duration waited) {
+                acquired.incrementAndGet();
+            }
+
+            @Override
+            public void holdEnded(String key, boolean wasLost, Duration held) {
+                lost.complete(wasLost);
+            }
+        };
+        try (RedisLocks busy = RedisLocks.builder()
+                .commandTimeout(Duration.ofSeconds(20))
+                .observer(observer)
+                .build(client)) {
+            takeAsRival("gate");
+            ReactiveRequest reader = busy.request("gate").shared().reactive();
+            Flux.range(0, 20)
+                    .flatMap(index -> reader.mono(hold -> Mono.fromCallable(lost::join)))
+                    .subscribe();
+            awaitWaiters("gate", 20);
+            takeAsRival("k");
+            AtomicBoolean hasStarted = new AtomicBoolean();
+            CompletableFuture<Boolean> result = busy.request("k")
+                    .fixedLease(Duration.ofSeconds(2))
+                    .reactive()
+                    .mono(hold -> Mono.just(hasStarted.getAndSet(true)))
+                    .toFuture();
+            awaitWaiters("k", 1);
+            server.call("LOCK.RELEASE", "gate", "rival");
+            eventually(() -> acquired.get() == 20);
+            server.call("LOCK.RELEASE", "k", "rival");
+            assertThatThrownBy(result::get).hasCauseInstanceOf(LockLostException.class);
+            assertThat(hasStarted).isFalse();
+        }
     }
 
     @Test
