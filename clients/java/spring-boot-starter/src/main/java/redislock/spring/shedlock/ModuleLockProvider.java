@@ -85,13 +85,14 @@ public final class ModuleLockProvider implements ExtensibleLockProvider {
             this.hold = hold;
             this.grantedNanos = grantedNanos;
             this.extendedAfter = extendedAfter;
+            // The lease can outlast lockAtMostFor, since an extension never shortens it.
+            expiry.thenAccept(hasExpired -> {
+                if (hasExpired) {
+                    hold.closeAsync();
+                }
+            });
             if (configuration.getLockAtMostFor().compareTo(SHORTEST_LEASE) < 0) {
-                expiry.completeOnTimeout(true, configuration.getLockAtMostFor().toNanos(), NANOSECONDS)
-                        .thenAccept(hasExpired -> {
-                            if (hasExpired) {
-                                hold.closeAsync();
-                            }
-                        });
+                expiry.completeOnTimeout(true, configuration.getLockAtMostFor().toNanos(), NANOSECONDS);
             }
         }
 

@@ -126,6 +126,16 @@ class ModuleLockProviderTest {
 
     @ParameterizedTest
     @EnumSource
+    void aJobThatOutlastsAShorterExtensionLeavesNoLock(Kind kind) {
+        SimpleLock lock = kind.lock().orElseThrow().extend(ofSeconds(1), ZERO).orElseThrow();
+        long extendedAt = System.nanoTime();
+        until(() -> System.nanoTime() - extendedAt > ofSeconds(1).toNanos());
+        lock.unlock();
+        until(() -> redis.call("EXISTS", KEY).equals(0L));
+    }
+
+    @ParameterizedTest
+    @EnumSource
     void aLostLockCannotBeExtended(Kind kind) {
         SimpleLock lock = kind.lock().orElseThrow();
         redis.call("DEL", KEY);
