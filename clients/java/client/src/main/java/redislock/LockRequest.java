@@ -221,7 +221,14 @@ public final class LockRequest {
                 result -> {
                     if (result.fault() != null) {
                         future.completeExceptionally(Errors.of(result.fault()));
-                    } else if (!future.complete(present.apply(toHold(result.leases(), isClosed)))) {
+                        return;
+                    }
+                    Optional<Hold> hold = toHold(result.leases(), isClosed);
+                    // A grant can wait for a worker for longer than its lease.
+                    if (hold.isPresent() && !hold.get().isValid()) {
+                        hold.get().closeAsync();
+                        future.completeExceptionally(new LockLostException("The hold ended before it was handed over"));
+                    } else if (!future.complete(present.apply(hold))) {
                         acquisition.cancel();
                     }
                 },

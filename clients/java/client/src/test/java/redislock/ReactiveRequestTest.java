@@ -74,6 +74,7 @@ class ReactiveRequestTest extends WithServer {
     void noWorkStartsUnderAHoldThatWasLostWhileTheWorkersWereBusy() throws Exception {
         CompletableFuture<Boolean> lost = new CompletableFuture<>();
         AtomicInteger acquired = new AtomicInteger();
+        AtomicInteger ended = new AtomicInteger();
         LockObserver observer = new LockObserver() {
             @Override
             public void waitEnded(List<String> keys, Outcome outcome, Duration waited) {
@@ -82,7 +83,9 @@ class ReactiveRequestTest extends WithServer {
 
             @Override
             public void holdEnded(String key, boolean wasLost, Duration held) {
-                lost.complete(wasLost);
+                if (ended.incrementAndGet() == 2) {
+                    lost.complete(wasLost);
+                }
             }
         };
         try (RedisLocks busy = RedisLocks.builder()
@@ -98,16 +101,20 @@ class ReactiveRequestTest extends WithServer {
             takeAsRival("k");
             AtomicBoolean hasStarted = new AtomicBoolean();
             CompletableFuture<Boolean> result = busy.request("k")
+                    .shared()
                     .fixedLease(Duration.ofSeconds(2))
                     .reactive()
                     .mono(hold -> Mono.just(hasStarted.getAndSet(true)))
                     .toFuture();
-            awaitWaiters("k", 1);
+            CompletableFuture<Hold> future =
+                    busy.request("k").shared().fixedLease(Duration.ofSeconds(1)).acquireAsync();
+            awaitWaiters("k", 2);
             server.call("LOCK.RELEASE", "gate", "rival");
             eventually(() -> acquired.get() == 20);
             server.call("LOCK.RELEASE", "k", "rival");
             assertThatThrownBy(result::get).hasCauseInstanceOf(LockLostException.class);
             assertThat(hasStarted).isFalse();
+            assertThatThrownBy(future::get).hasCauseInstanceOf(LockLostException.class);
         }
     }
 
