@@ -77,6 +77,16 @@ final class ThreadHolds {
         return entries.get(key);
     }
 
+    /** The hold that an unlock in this mode belongs to. A lost write hold can lie under a new read hold. */
+    @Nullable
+    Entry enteredAs(String key, Terms.Mode mode) {
+        Entry entry = entries.get(key);
+        while (entry != null && entry.count(mode) == 0) {
+            entry = entry.lost;
+        }
+        return entry;
+    }
+
     /** Its holds on these keys that are not known to be lost. */
     List<Entry> live(List<String> keys) {
         List<Entry> found = new ArrayList<>(0);
@@ -116,7 +126,12 @@ final class ThreadHolds {
 
     void remove(Entry entry) {
         leases.remove(entry.number);
-        entries.compute(entry.lease.key(), (key, removed) -> entry.lost);
+        Entry latest = entries.get(entry.lease.key());
+        if (latest != null && latest.lost == entry) {
+            latest.lost = null;
+        } else {
+            entries.compute(entry.lease.key(), (key, removed) -> entry.lost);
+        }
     }
 
     /** For HOLDING, oldest first. */

@@ -334,8 +334,8 @@ final class ThreadLock implements DistributedLock {
         ThreadHolds own = client.threadHolds();
         List<ThreadHolds.Entry> entries = new ArrayList<>(keys.size());
         for (String key : keys) {
-            ThreadHolds.Entry entry = own.get(key);
-            if (entry == null || entry.count(terms.mode()) == 0) {
+            ThreadHolds.Entry entry = own.enteredAs(key, terms.mode());
+            if (entry == null) {
                 return List.of();
             }
             entries.add(entry);

@@ -131,6 +131,19 @@ class DistributedLockTest extends WithServer {
     }
 
     @Test
+    void aDowngradeAfterALossReportsItAndKeepsTheNewReadHold() {
+        DistributedReadWriteLock lock = locks.getReadWriteLock("k");
+        lock.writeLock().lock();
+        server.call("DEL", "k");
+        lock.readLock().lock();
+        assertThatThrownBy(lock.writeLock()::unlock).isInstanceOf(LockLostException.class);
+        assertThat(lock.readLock().isValid()).isTrue();
+        lock.readLock().unlock();
+        assertThat(server.lockInfo("k", "holder_count")).isEqualTo(0L);
+        assertThatThrownBy(lock.writeLock()::unlock).isExactlyInstanceOf(IllegalMonitorStateException.class);
+    }
+
+    @Test
     void forcingOneSideSparesTheOther() {
         DistributedReadWriteLock lock = locks.getReadWriteLock("k");
         lock.readLock().lock();
