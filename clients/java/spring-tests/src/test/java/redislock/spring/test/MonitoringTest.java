@@ -65,6 +65,8 @@ class MonitoringTest {
             TestServer failing = nodes.get(1);
             TestServer replica = failing.addClusterReplica();
             nodes.add(replica);
+            // Only the failing node can introduce the replica to the other primary.
+            until(() -> nodes.get(0).call("CLUSTER", "NODES").toString().contains("slave"));
             try (var app = Apps.on(nodes.get(0))
                     .properties(
                             "redis-lock.command-timeout=1s",
