@@ -7,9 +7,11 @@ import { contestants } from "./contestants.mjs";
 const trial = JSON.parse(process.argv[2]);
 const { kind, locks, workMs, warmUpMs, spanMs } = trial;
 const tasks = await contestants[kind](trial);
-// The warm-up is counted in CPU time, which the compiler needs however busy the machine is.
+// The warm-up is counted in CPU time, which the compiler needs however busy the machine is. Its holds do no work, so
+// that each contestant has made enough calls to be compiled.
 const cpuMs = () => (process.cpuUsage().user + process.cpuUsage().system) / 1000;
-const warmAt = cpuMs() + warmUpMs / (workMs > 0 ? 4 : 1);
+const warmAt = cpuMs() + warmUpMs;
+let isWarm = false;
 let start = Infinity;
 let end = Infinity;
 let spanCpuMs;
@@ -27,7 +29,7 @@ async function repeat(underLock, index) {
       allGrants++;
       if (grantedAt >= start && grantedAt < end) grants++;
       longestWaitMs = Math.max(longestWaitMs, Math.min(grantedAt, end) - Math.max(askedAt, start));
-      if (workMs === 0) return;
+      if (workMs === 0 || !isWarm) return;
       held.add(key);
       await sleep(workMs);
       held.delete(key);
@@ -37,6 +39,9 @@ async function repeat(underLock, index) {
 
 async function time() {
   while (cpuMs() < warmAt) await sleep(20);
+  isWarm = true;
+  // Until every task has had a turn with work.
+  await sleep((workMs * tasks.length) / locks);
   const cpuAtStart = cpuMs();
   start = performance.now();
   end = start + spanMs;

@@ -43,7 +43,7 @@ export class Acquisition implements Owner {
   }
 
   /** Asks once, for one of several locks. While the wait has time left, a node that is away counts as a busy lock. */
-  try(): Promise<Lease | null> {
+  try(): Promise<[Lease] | null> {
     const isLast = () => now() >= this.#wait.until;
     this.#call.mayResend = isLast;
     return this.run(0, [], true).catch((fault: Fault) =>
@@ -52,7 +52,7 @@ export class Acquisition implements Owner {
   }
 
   /** Resolves to `null` if the lock stayed busy. Unless it is granted, it leaves nothing. */
-  async run(until: number, holding: readonly Lease[], isRenewed: boolean): Promise<Lease | null> {
+  async run(until: number, holding: readonly Lease[], isRenewed: boolean): Promise<[Lease] | null> {
     const call = this.#call;
     if (this.#wait.isAbandoned) return null;
     this.#wait.calls.add(call);
@@ -73,7 +73,7 @@ export class Acquisition implements Owner {
         const leastMs = ++grants < MAX_GRANTS ? this.terms.leaseMs / 2 : 0;
         if (validUntil - now() > leastMs) {
           lease = new Lease(this, fence, validUntil, isRenewed);
-          return lease;
+          return [lease];
         }
       }
       throw new Fault("refused", `its lease of ${this.terms.leaseMs} ms ends before the grant can be used`);

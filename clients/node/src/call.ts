@@ -1,7 +1,7 @@
 import type { Command } from "./adapters/adapter.js";
 import { Fault, silence } from "./fault.js";
 import type { Receiver } from "./link.js";
-import type { Answer, Recipient } from "./mailbox.js";
+import type { Answer, Box, Recipient } from "./mailbox.js";
 import type { Session } from "./session.js";
 import { after, backoff, clearTimeout, ignore, now, setImmediate } from "./time.js";
 
@@ -18,6 +18,7 @@ export class Call implements Receiver, Recipient {
   isInDoubt = false;
   /** Why the present command has no answer yet. */
   obstacle: Fault | undefined;
+  box: Box | undefined;
   isAbandoned = false;
   mayResend: ((fault: Fault) => boolean) | undefined;
 
@@ -28,11 +29,9 @@ export class Call implements Receiver, Recipient {
   #failures = 0;
   #sentAt = 0;
   /** Its id in the mailbox. */
-  #id: string | undefined;
+  #id: number | undefined;
   /** An answer from the mailbox that came before its LATER. */
   #early: Answer | Fault | undefined;
-  /** While it waits for the mailbox, this is who waits in its box. */
-  #waiting: Set<Recipient> | undefined;
   /** While it waits to be resent. */
   #pause: NodeJS.Timeout | undefined;
 
@@ -78,7 +77,7 @@ export class Call implements Receiver, Recipient {
   /** Nothing more is sent. A command that is on its way is still awaited, so that the next cannot overtake it. */
   abandon(): void {
     this.isAbandoned = true;
-    if (this.#waiting) this.deliver(GIVEN_UP);
+    if (this.box) this.deliver(GIVEN_UP);
     else if (this.#pause) this.#transmit();
   }
 
@@ -87,15 +86,15 @@ export class Call implements Receiver, Recipient {
       this.#settle({ reply, sentAt: this.#sentAt });
       return;
     }
-    this.#waiting = this.#session.mailbox.watch(reply.slice(LATER.length), this);
+    this.box = this.#session.mailbox.join(reply.slice(LATER.length), this.key);
     if (this.#early || this.isAbandoned) this.deliver(this.#early ?? GIVEN_UP);
   }
 
   deliver(outcome: Answer | Fault): void {
-    this.#early = this.#waiting ? undefined : outcome;
-    if (!this.#waiting) return;
-    this.#waiting.delete(this);
-    this.#waiting = undefined;
+    this.#early = this.box ? undefined : outcome;
+    if (!this.box) return;
+    this.box.waiting--;
+    this.box = undefined;
     // It may be only the poll that failed.
     this.isInDoubt ||= outcome instanceof Fault;
     if (outcome instanceof Fault) this.onFault(outcome);
@@ -134,8 +133,8 @@ export class Call implements Receiver, Recipient {
     let command = this.#build();
     // Without MAILBOX these two would block the connection while replicas confirm them.
     if (command[0] === "LOCK.ACQUIRE" || command[0] === "LOCK.RENEW") {
-      this.#id ??= mailbox.register(this);
-      command = command.concat(settings.replicasWords, "MAILBOX", mailbox.name, this.#id) as Command;
+      this.#id ??= mailbox.recipients.add(this);
+      command = command.concat(settings.replicasWords, "MAILBOX", mailbox.name, `${this.#id}`) as Command;
     }
     this.#sentAt = now();
     this.#session.send(command, this);
@@ -149,7 +148,7 @@ export class Call implements Receiver, Recipient {
   }
 
   #leaveMailbox(): void {
-    if (this.#id) this.#session.mailbox.unregister(this.#id);
+    if (this.#id) this.#session.mailbox.recipients.take(this.#id);
     this.#id = undefined;
     this.#early = undefined;
   }

@@ -45,13 +45,13 @@ export class Lease {
   readonly fence: number;
   isReleased = false;
 
+  readonly #id: number;
   #validUntil: number;
   #renewAt: number;
   #isRenewed: boolean;
   #isInUse = false;
   #timer: NodeJS.Timeout | undefined;
   #timerAt = Infinity;
-  #command: Command | undefined;
   /** The renewal that is under way. */
   #renewal: Call | undefined;
   #obstacle: Fault | undefined;
@@ -65,7 +65,7 @@ export class Lease {
     this.#validUntil = validUntil;
     this.#renewAt = nextRenewal(validUntil - owner.terms.leaseMs, owner.terms.leaseMs);
     this.#isRenewed = isRenewed;
-    owner.session.leases.add(this);
+    this.#id = owner.session.leases.add(this);
     this.#schedule();
   }
 
@@ -77,7 +77,6 @@ export class Lease {
 
   stopRenewing(): void {
     this.#isRenewed = false;
-    this.#command = undefined;
   }
 
   /** It reads the clock, so it is right even before the timers have run after a stall. A loss is final. */
@@ -113,7 +112,12 @@ export class Lease {
     const { session, terms, key } = this.owner;
     this.#renewal = new Call(session, key);
     this.#renewAt = nextRenewal(now() + 1, terms.leaseMs);
-    return this.#renewal.send(this.#build).then(this.#onRenewed, this.#onNotRenewed);
+    return this.#renewal
+      .send(() => renewal(this.owner, this.fence, this.#isRenewed ? terms.leaseMs : 1))
+      .then(
+        (answer) => this.#onRenewed(answer),
+        (fault) => this.#onNotRenewed(fault),
+      );
   }
 
   /** Rejects if the hold was lost. Without an answer, the command is resent for as long as the lease may last. */
@@ -146,15 +150,10 @@ export class Lease {
   #stop(): void {
     clearTimeout(this.#timer);
     this.#renewal?.abandon();
-    this.owner.session.leases.delete(this);
+    this.owner.session.leases.take(this.#id);
   }
 
-  readonly #build = (): Command => {
-    this.#command ??= renewal(this.owner, this.fence, this.#isRenewed ? this.owner.terms.leaseMs : 1);
-    return this.#command;
-  };
-
-  readonly #onRenewed = (answer: Answer): void => {
+  #onRenewed(answer: Answer): void {
     const validUntil = typeof answer.reply === "number" ? safeEnd(answer, answer.reply) : 0;
     // With no time left, the key may only have moved. The next renewal tells.
     if (validUntil <= now()) this.#renewAt = now() + RETRY_MS;
@@ -162,15 +161,15 @@ export class Lease {
     this.#renewal = undefined;
     this.#obstacle = undefined;
     this.#schedule();
-  };
+  }
 
-  readonly #onNotRenewed = (fault: Fault): void => {
+  #onNotRenewed(fault: Fault): void {
     if (fault.isLoss) this.lose(`the server no longer has the hold (${fault.message})`);
     this.#renewAt = now() + this.owner.terms.leaseMs / 9;
     this.#renewal = undefined;
     this.#obstacle = fault;
     this.#schedule();
-  };
+  }
 
   /** One timer serves for the next renewal and for the end of the lease. If it is early, it is set again. */
   #schedule(): void {
@@ -179,14 +178,14 @@ export class Lease {
     if (this.#loss || this.isReleased || at >= this.#timerAt) return;
     clearTimeout(this.#timer);
     this.#timerAt = at;
-    this.#timer = after(at - now(), this.#onTimer);
+    this.#timer = after(at - now(), () => this.#onTimer());
   }
 
-  readonly #onTimer = (): void => {
+  #onTimer(): void {
     this.#timerAt = Infinity;
     if (this.#isRenewed && now() >= this.#renewAt - 1) void this.renew();
     if (!this.loss()) this.#schedule();
-  };
+  }
 
   #whyExpired(): string {
     if (!this.#isRenewed) return this.owner.terms.renew ? "its hold was forgotten" : "its fixed lease has ended";

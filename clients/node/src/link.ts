@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { Adapter, Command, Connection } from "./adapters/adapter.js";
 import { Fault, silence } from "./fault.js";
+import { Table } from "./table.js";
 import { clearInterval, now, setInterval } from "./time.js";
 
 /** A timeout is counted in ticks of a timer, so that a stall of the event loop is not taken for a silent server. */
@@ -12,9 +13,12 @@ export interface Receiver {
   onFault(fault: Fault): void;
 }
 
-interface Pending {
-  readonly sentAtTick: number;
-  readonly receiver: Receiver;
+/** A class, because V8 would learn to put an object literal in the old generation, where it keeps its call alive. */
+class Pending {
+  constructor(
+    readonly sentAtTick: number,
+    readonly receiver: Receiver,
+  ) {}
 }
 
 /** One connection of the adapter, from its opening to its end, with a time limit on each reply. */
@@ -31,7 +35,7 @@ export class Link {
   readonly #timeoutMs: number;
   readonly #onBreak: () => void;
   readonly #closer = new AbortController();
-  readonly #pending = new Set<Pending>();
+  readonly #pending = new Table<Pending>();
   #isRetired = false;
   #timer: NodeJS.Timeout | undefined;
   #tick = 0;
@@ -78,7 +82,7 @@ export class Link {
     const unanswered = new Fault("unanswered", message, undefined, { cause });
     clearInterval(this.#timer);
     this.#closer.abort();
-    for (const pending of this.#pending) this.#fail(pending, unanswered);
+    for (const [id] of this.#pending.entries()) this.#fail(id, unanswered);
   }
 
   #break(error: unknown): void {
@@ -90,25 +94,24 @@ export class Link {
 
   #expect(reply: Promise<unknown>, receiver: Receiver): void {
     this.#timer ??= setInterval(() => this.#onTick(), this.#timeoutMs / TICKS).unref();
-    const pending = { sentAtTick: this.#tick, receiver };
-    this.#pending.add(pending);
+    const id = this.#pending.add(new Pending(this.#tick, receiver));
     reply.then(
-      (value) => this.#pending.delete(pending) && receiver.onReply(value),
+      (value) => this.#pending.take(id)?.receiver.onReply(value),
       (error) => {
         const fault = Fault.from(error, "unanswered");
-        if (fault.code || this.#adapter.topology === "cluster") this.#fail(pending, fault);
+        if (fault.code || this.#adapter.topology === "cluster") this.#fail(id, fault);
         else this.#break(fault);
       },
     );
   }
 
-  #fail(pending: Pending, fault: Fault): void {
-    if (this.#pending.delete(pending)) pending.receiver.onFault(fault);
+  #fail(id: number, fault: Fault): void {
+    this.#pending.take(id)?.receiver.onFault(fault);
   }
 
   /** A command's time runs only while it is the oldest, since the server answers a long queue in order. */
   #onTick(): void {
-    const [oldest] = this.#pending;
+    const [oldest] = this.#pending.values();
     this.#tick++;
     if (oldest !== this.#oldest) [this.#oldest, this.#oldestSinceTick] = [oldest, this.#tick];
     if (!oldest) {
@@ -119,7 +122,9 @@ export class Link {
       const fault = silence(this.#timeoutMs);
       if (this.#isRetired) this.close(fault);
       else if (this.#adapter.topology !== "cluster") this.#break(fault);
-      for (const pending of this.#pending) if (this.#tick - pending.sentAtTick > TICKS) this.#fail(pending, fault);
+      for (const [id, { sentAtTick }] of this.#pending.entries()) {
+        if (this.#tick - sentAtTick > TICKS) this.#fail(id, fault);
+      }
     }
   }
 }

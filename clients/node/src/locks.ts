@@ -2,7 +2,7 @@ import { Acquisition } from "./acquisition.js";
 import { type RedisClient, toAdapter } from "./adapters/index.js";
 import { Call } from "./call.js";
 import { enclosingLeases, latest, runHolding } from "./enclosing.js";
-import { LockTimeoutError, quote, warn } from "./errors.js";
+import { quote, warn } from "./errors.js";
 import { Fault, integer } from "./fault.js";
 import { type Hold, type MultiHold, type Releasable, SeveralHolds, SingleHold } from "./hold.js";
 import { giveBack, type Lease } from "./lease.js";
@@ -28,11 +28,13 @@ const forgotten = new FinalizationRegistry<readonly Lease[]>((leases) => {
 /** Distributed locks in the shape of the Web Locks API. Make one for the process, and share it. */
 export class Locks {
   readonly #session: Session;
+  readonly #usualTerms: Terms;
 
   /** It opens connections of its own, when they are needed, with the client's settings. */
   constructor(client: RedisClient, options: LocksOptions = {}) {
     const settings = toSettings(options);
     this.#session = new Session(toAdapter(client, settings.timeoutMs), settings);
+    this.#usualTerms = toTerms({}, settings);
   }
 
   /**
@@ -50,7 +52,7 @@ export class Locks {
     const hasOptions = typeof second !== "function" || third !== undefined;
     const callback = (hasOptions ? third : second) as Callback<Hold | MultiHold | null, unknown>;
     if (typeof callback !== "function") throw mistake("The last argument", "the function to run under the lock", third);
-    const terms = toTerms(((hasOptions ? second : undefined) ?? {}) as RequestOptions, this.#session.settings);
+    const terms = hasOptions ? toTerms((second ?? {}) as RequestOptions, this.#session.settings) : this.#usualTerms;
     const enclosing = terms.detached ? [] : enclosingLeases();
     this.#session.begin();
     try {
@@ -94,7 +96,8 @@ export class Locks {
     const session = this.#session;
     const key = session.keyOf(name);
     try {
-      session.throwIfClosed();
+      const refusal = session.refusal();
+      if (refusal) throw refusal;
       const call = new Call(session, key);
       const info = (await call.sendWithin(["LOCK.INFO", key, "COUNT", "0"], session.settings.timeoutMs)) as unknown[];
       return integer(info[info.indexOf("holder_count") + 1]) > 0;
@@ -113,22 +116,14 @@ export class Locks {
     return isInside ? Promise.resolve() : closing;
   }
 
-  async #wait(names: Names, terms: Terms, enclosing: readonly Lease[]): Promise<Lease[] | null> {
+  #wait(names: Names, terms: Terms, enclosing: readonly Lease[]): Promise<Lease[] | null> {
     if (!areNames(names)) throw mistake("A lock's name", "a string, or an array of one or more strings", names);
-    try {
-      this.#session.throwIfClosed();
-      terms.signal?.throwIfAborted();
-      const wait = new Wait(this.#session, terms);
-      const leases = await wait.run(
-        typeof names === "string"
-          ? new Acquisition(wait, names).run(wait.until, enclosing, terms.renew).then((lease) => lease && [lease])
-          : acquireAll(wait, names, enclosing),
-      );
-      if (leases || terms.ifAvailable) return leases;
-      throw new LockTimeoutError(`Cannot acquire ${quote(names)}: still busy after ${terms.waitMs} ms`);
-    } catch (error) {
-      throw error instanceof Fault ? error.toError("acquire", names) : error;
-    }
+    const wait = new Wait(this.#session, terms, names);
+    return wait.run(
+      typeof names === "string"
+        ? new Acquisition(wait, names).run(wait.until, enclosing, terms.renew)
+        : acquireAll(wait, names, enclosing),
+    );
   }
 }
 

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import type { Command } from "./adapters/adapter.js";
 import { Fault } from "./fault.js";
+import { Table } from "./table.js";
 import { backoff, now, sleep } from "./time.js";
 
 /** It is short, because in a Cluster a redirected poll waits behind that node's own. */
@@ -19,50 +20,43 @@ export interface Answer {
 /** A call whose answer may come through a box. */
 export interface Recipient {
   readonly key: string;
+  /** Where it waits, once it has been told LATER. */
+  readonly box: Box | undefined;
   deliver(outcome: Answer | Fault): void;
 }
 
 type Entry = [number: number, id: string, reply: number | string | null, leaseMs: number];
 
-interface Box {
+export interface Box {
   /** It only routes the poll. */
   key: string;
-  readonly waiting: Set<Recipient>;
+  /** How many recipients wait in it. */
+  waiting: number;
 }
 
 /** Polls each box that the servers name, and hands out its answers. */
 export class Mailbox {
   readonly name = randomBytes(12).toString("base64url");
+  /** A call is added before it is sent, since its answer can overtake its LATER. */
+  readonly recipients = new Table<Recipient>();
   readonly #send: (poll: Command) => Promise<unknown>;
-  readonly #recipients = new Map<string, Recipient>();
   readonly #boxes = new Map<string, Box>();
-  #lastId = 0;
 
   constructor(send: (poll: Command) => Promise<unknown>) {
     this.#send = send;
   }
 
-  /** Returns a new id. This comes before the call is sent, since its answer can overtake its LATER. */
-  register(recipient: Recipient): string {
-    const id = `${++this.#lastId}`;
-    this.#recipients.set(id, recipient);
-    return id;
-  }
-
-  unregister(id: string): void {
-    this.#recipients.delete(id);
-  }
-
-  /** Has the box polled, until the recipient is taken out of the set that this returns. */
-  watch(name: string, recipient: Recipient): Set<Recipient> {
+  /** Has the box polled, and counts one more recipient in it. */
+  join(name: string, key: string): Box {
     let box = this.#boxes.get(name);
     if (!box) {
-      box = { key: recipient.key, waiting: new Set() };
+      box = { key, waiting: 0 };
       this.#boxes.set(name, box);
       void this.#poll(name, box);
     }
-    box.key = recipient.key;
-    return box.waiting.add(recipient);
+    box.key = key;
+    box.waiting++;
+    return box;
   }
 
   /** It goes on until a poll comes back empty, so that the next answer finds one waiting. */
@@ -73,18 +67,20 @@ export class Mailbox {
         const sentAt = now();
         const entries = (await this.#send(["LOCK.POLL", box.key, name, `${after}`, `${POLL_MS}`])) as Entry[];
         failures = 0;
-        if (entries.length === 0 && box.waiting.size === 0) break;
+        if (entries.length === 0 && box.waiting === 0) break;
         for (const [number, id, reply, leaseMs] of entries) {
           after = number;
           // An id is unknown if its call was given up, and so cancelled, or if its answer has come before.
-          this.#recipients.get(id)?.deliver(typeof reply === "string" ? Fault.from(reply) : { reply, sentAt, leaseMs });
+          this.recipients
+            .get(Number(id))
+            ?.deliver(typeof reply === "string" ? Fault.from(reply) : { reply, sentAt, leaseMs });
         }
       } catch (error) {
         const fault = Fault.from(error);
         const isGone = fault.code === "NOMAILBOX";
-        if (box.waiting.size > 0) await sleep(isGone ? RESEND_MS : backoff(++failures));
-        if (fault.isTemporary && !isGone && box.waiting.size > 0) continue;
-        for (const recipient of box.waiting) recipient.deliver(fault);
+        if (box.waiting > 0) await sleep(isGone ? RESEND_MS : backoff(++failures));
+        if (fault.isTemporary && !isGone && box.waiting > 0) continue;
+        for (const recipient of this.recipients.values()) if (recipient.box === box) recipient.deliver(fault);
         break;
       }
     }

@@ -7,6 +7,7 @@ import { Fault } from "./fault.js";
 import { Link, type Receiver } from "./link.js";
 import { Mailbox, POLL_MS } from "./mailbox.js";
 import type { Settings } from "./options.js";
+import { Table } from "./table.js";
 import { clearInterval, now, setInterval } from "./time.js";
 
 const WATCH_MS = 500;
@@ -21,8 +22,8 @@ export class Session {
   /** The client's. */
   readonly keyPrefix: string;
   readonly mailbox = new Mailbox((poll) => this.#poll(poll));
-  readonly leases = new Set<{ renew(): unknown }>();
-  readonly waits = new Set<{ abandon(reason: unknown): void }>();
+  readonly leases = new Table<{ renew(): unknown }>();
+  readonly waits = new Table<{ abandon(reason: unknown): void }>();
 
   readonly #adapter: Adapter;
   readonly #commands: Channel;
@@ -60,15 +61,10 @@ export class Session {
     return this.#tokenPrefix + randomUUID();
   }
 
-  throwIfClosed(): void {
-    const refusal = this.#refusal();
-    if (refusal) throw refusal;
-  }
-
   /** One attempt. */
   send(command: Command, receiver: Receiver, channel = this.#commands): void {
     // What is resent in the background must not open connections again.
-    const refusal = this.#isIdle && this.#refusal();
+    const refusal = this.#isIdle && this.refusal();
     if (refusal) {
       receiver.onFault(refusal);
       return;
@@ -108,13 +104,13 @@ export class Session {
       this.#onIdle = resolve;
     });
     this.begin();
-    for (const wait of this.waits) wait.abandon(this.#refusal());
+    for (const wait of this.waits.values()) wait.abandon(this.refusal());
     this.end();
     return this.#closing;
   }
 
   /** Why no wait may begin or go on. */
-  #refusal(): Fault | undefined {
+  refusal(): Fault | undefined {
     if (this.#closing) return new Fault("refused", "Locks is closed");
     if (this.#adapter.isClosed()) return new Fault("refused", "the client is closed: call its connect() first");
     return undefined;
@@ -137,7 +133,7 @@ export class Session {
 
   /** The server may have restarted or been replaced, so this finds the holds that it has lost. */
   #renewAll(): void {
-    for (const lease of this.leases) lease.renew();
+    for (const lease of this.leases.values()) lease.renew();
   }
 
   #watch(): NodeJS.Timeout {
@@ -146,8 +142,8 @@ export class Session {
   }
 
   #onTick(): void {
-    const refusal = this.#refusal();
-    if (refusal) for (const wait of this.waits) wait.abandon(refusal);
+    const refusal = this.refusal();
+    if (refusal) for (const wait of this.waits.values()) wait.abandon(refusal);
     if (this.#isIdle && (refusal || now() - this.#usedAt >= IDLE_MS)) this.#disconnect();
     else if (this.#commands.isStale || this.#polls.isStale) this.#refresh();
   }

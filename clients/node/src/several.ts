@@ -42,12 +42,12 @@ async function tryAll(wait: Wait, names: string[], leases: Lease[]): Promise<voi
   const tries = names.map((name) => new Acquisition(wait, name).try());
   const settled = Promise.allSettled(tries);
   for (const attempt of tries) {
-    const lease = await attempt.catch(() => null);
-    if (!lease) break;
-    leases.push(lease);
+    const granted = await attempt.catch(() => null);
+    if (!granted) break;
+    leases.push(...granted);
   }
   // A later lock goes back as soon as it comes, whatever a slow node does to the others.
-  const later = tries.slice(leases.length).map((attempt) => attempt.then((lease) => lease && giveBack([lease])));
+  const later = tries.slice(leases.length).map((attempt) => attempt.then(giveBack));
   await Promise.all([settled, Promise.allSettled(later)]);
   await Promise.all(later);
 }
@@ -56,9 +56,9 @@ async function tryAll(wait: Wait, names: string[], leases: Lease[]): Promise<voi
 async function waitForRest(wait: Wait, names: string[], leases: Lease[], enclosing: readonly Lease[]) {
   for (const name of names.slice(leases.length)) {
     if (now() >= wait.until) return false;
-    const lease = await new Acquisition(wait, name).run(wait.until, latest(enclosing, leases), true);
-    if (!lease) return false;
-    leases.push(lease);
+    const granted = await new Acquisition(wait, name).run(wait.until, latest(enclosing, leases), true);
+    if (!granted) return false;
+    leases.push(...granted);
   }
   // The earlier ones may have been deleted since their last renewal, and a fixed lease counts from here.
   await Promise.all(leases.slice(0, -1).map((lease) => lease.renew()));

@@ -1,5 +1,6 @@
 import type { Call } from "./call.js";
-import { type Fault, silence } from "./fault.js";
+import { LockTimeoutError, quote } from "./errors.js";
+import { Fault, silence } from "./fault.js";
 import { giveBack, type Lease } from "./lease.js";
 import type { Terms } from "./options.js";
 import type { Session } from "./session.js";
@@ -15,15 +16,21 @@ export class Wait {
   readonly calls = new Set<Call>();
   /** The caller has been told that it failed, so whatever is still granted must be given back. */
   isAbandoned = false;
+  readonly #names: string | readonly string[];
   #fail: ((reason: unknown) => void) | undefined;
 
-  constructor(session: Session, terms: Terms) {
+  /** Throws if it may not begin. */
+  constructor(session: Session, terms: Terms, names: string | readonly string[]) {
+    const refusal = session.refusal();
+    if (refusal) throw refusal.toError("acquire", names);
+    terms.signal?.throwIfAborted();
+    this.#names = names;
     this.session = session;
     this.terms = terms;
     this.until = now() + terms.waitMs;
   }
 
-  /** Settles as the task does, unless the wait is abandoned first. */
+  /** Settles as the task does, but with the public errors, unless the wait is abandoned first. */
   run(task: Promise<Lease[] | null>): Promise<Lease[] | null> {
     const { session, terms } = this;
     const { timeoutMs } = session.settings;
@@ -31,26 +38,28 @@ export class Wait {
     const giveUp = () => this.abandon(this.#obstacle() ?? silence(timeoutMs));
     const timer = limitMs <= LONGEST_TIMER_MS ? after(limitMs, giveUp) : undefined;
     const forgetSignal = terms.signal && onAbort(terms.signal, () => this.abandon(terms.signal?.reason));
-    session.waits.add(this);
+    const id = session.waits.add(this);
     const finish = (): void => {
       clearTimeout(timer);
       forgetSignal?.();
-      session.waits.delete(this);
+      session.waits.take(id);
     };
     return new Promise((resolve, reject) => {
       const ended = task.then(
         (leases) => {
           finish();
-          return this.isAbandoned ? giveBack(leases) : resolve(leases);
+          if (this.isAbandoned) return giveBack(leases);
+          if (leases || terms.ifAvailable) return resolve(leases);
+          reject(new LockTimeoutError(`Cannot acquire ${quote(this.#names)}: still busy after ${terms.waitMs} ms`));
         },
         (error) => {
           finish();
-          reject(error);
+          reject(this.#toError(error));
         },
       );
       this.#fail = (reason) => {
         finish();
-        reject(reason);
+        reject(this.#toError(reason));
         session.begin();
         void ended.then(() => session.end());
       };
@@ -61,6 +70,10 @@ export class Wait {
     this.isAbandoned = true;
     for (const call of this.calls) call.abandon();
     this.#fail?.(reason);
+  }
+
+  #toError(reason: unknown): unknown {
+    return reason instanceof Fault ? reason.toError("acquire", this.#names) : reason;
   }
 
   #obstacle(): Fault | undefined {

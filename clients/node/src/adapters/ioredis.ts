@@ -2,7 +2,7 @@ import * as net from "node:net";
 import * as tls from "node:tls";
 import type { Cluster, Redis, RedisOptions, SentinelAddress } from "ioredis";
 import { setImmediate } from "../time.js";
-import type { Adapter, Connection } from "./adapter.js";
+import type { Adapter, Command, Connection } from "./adapter.js";
 
 /** Turns off all that would resend, delay or reshape a command. */
 const PLAIN = {
@@ -56,7 +56,7 @@ async function connect(copy: Redis, signal: AbortSignal, onBreak: (error: unknow
   copy.stream.unref();
   return {
     send(command) {
-      batchWrites(copy.stream);
+      batchWrites(copy.stream, command);
       return copy.call(...command);
     },
   };
@@ -136,7 +136,7 @@ function toCluster(cluster: Cluster, timeoutMs: number): Adapter["connect"] {
     routeByKey(copy);
     return {
       send(command) {
-        streams.forEach(batchWrites);
+        for (const stream of streams) batchWrites(stream, command);
         return copy.call(...command);
       },
     };
@@ -176,11 +176,16 @@ function withConnector(options: RedisOptions = {}, signal: AbortSignal, onError?
   return { Connector, ...options, ...PLAIN } as object;
 }
 
-/** ioredis would write each command at once. This way those of one turn of the event loop share a write. */
-function batchWrites(stream: Redis["stream"]): void {
+/**
+ * ioredis would write each command at once. This way the commands that one batch of replies leads to share a write, and
+ * the server runs them while the next batch is read. Renewals come from timers, so they wait for the end of the turn.
+ */
+function batchWrites(stream: Redis["stream"], [name]: Command): void {
   if (stream.writableCorked) return;
   stream.cork();
-  setImmediate(() => stream.uncork());
+  const write = () => stream.uncork();
+  if (name === "LOCK.RENEW") setImmediate(write);
+  else void Promise.resolve().then(write);
 }
 
 /** A Sentinel's own error, such as for a wrong password, comes at the end of ioredis's. */
