@@ -48,7 +48,8 @@ func code(err error) string {
 // isCurable reports whether another try can succeed.
 func isCurable(err error) bool {
 	switch code(err) {
-	case "TRYAGAIN", "READONLY", "UNBLOCKED", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK", "LOADING", "BUSY", "NOMAILBOX":
+	case "TRYAGAIN", "READONLY", "UNBLOCKED", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK", "NOMAILBOX",
+		"LOADING", "BUSY", "NOREPLICAS":
 		return true
 	case "":
 		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)

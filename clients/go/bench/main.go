@@ -85,6 +85,7 @@ type workload struct {
 type result struct {
 	rate        float64
 	longestWait time.Duration
+	gap         time.Duration // Between two holds of a lock. Unlike the rate, it is free of how late a Sleep ends.
 	cpu         time.Duration // Of this process and the server, for each grant.
 }
 
@@ -104,7 +105,7 @@ func cpuTime() time.Duration {
 
 // measure counts the grants within the span. The waits that are under way at its end are finished, and count too.
 func measure(c contender, w workload) (result, error) {
-	var grants atomic.Int64
+	var grants, held atomic.Int64
 	var group sync.WaitGroup
 	inside := make([]atomic.Int32, w.locks)
 	waits, errs := make([]time.Duration, w.goroutines), make([]error, w.goroutines)
@@ -123,6 +124,7 @@ func measure(c contender, w workload) (result, error) {
 					if granted.Before(end) {
 						grants.Add(1)
 						time.Sleep(w.work)
+						held.Add(int64(time.Since(granted)))
 					}
 					inside[lock].Add(-1)
 				})
@@ -131,8 +133,9 @@ func measure(c contender, w workload) (result, error) {
 		})
 	}
 	group.Wait()
-	cpu := (cpuTime() - cpuBefore) / time.Duration(max(grants.Load(), 1))
-	return result{float64(grants.Load()) / span.Seconds(), slices.Max(waits), cpu}, cmp.Or(errs...)
+	count := time.Duration(max(grants.Load(), 1))
+	cpu, gap := (cpuTime()-cpuBefore)/count, (*span*time.Duration(w.locks)-time.Duration(held.Load()))/count
+	return result{float64(grants.Load()) / span.Seconds(), slices.Max(waits), gap, cpu}, cmp.Or(errs...)
 }
 
 // compare runs the contenders in turn, so that a change in the machine's load reaches them all.
@@ -148,12 +151,12 @@ func compare(w workload, contenders []contender) error {
 		}
 	}
 	fmt.Printf("\nGoroutines: %d. Locks: %d. Work: %v.\n", w.goroutines, w.locks, w.work)
-	fmt.Printf("%-28s %9s %12s %17s %12s %15s\n", "", "grants/s", "ours/theirs", "longest wait, ms", "ours/theirs", "CPU/grant, µs")
+	fmt.Printf("%-28s %9s %12s %17s %12s %9s %15s\n", "", "grants/s", "ours/theirs", "longest wait, ms", "ours/theirs", "gap, µs", "CPU/grant, µs")
 	first := median(results[0])
 	for i, c := range contenders {
 		r := median(results[i])
-		fmt.Printf("%-28s %9.0f %12.2f %17.1f %12.2f %15d\n", c.name, r.rate, first.rate/r.rate,
-			r.longestWait.Seconds()*1000, first.longestWait.Seconds()/r.longestWait.Seconds(), r.cpu.Microseconds())
+		fmt.Printf("%-28s %9.0f %12.2f %17.1f %12.2f %9d %15d\n", c.name, r.rate, first.rate/r.rate,
+			r.longestWait.Seconds()*1000, first.longestWait.Seconds()/r.longestWait.Seconds(), r.gap.Microseconds(), r.cpu.Microseconds())
 	}
 	return nil
 }
@@ -166,6 +169,7 @@ func median(results []result) result {
 	return result{
 		middle(func(a, b result) int { return cmp.Compare(a.rate, b.rate) }).rate,
 		middle(func(a, b result) int { return cmp.Compare(a.longestWait, b.longestWait) }).longestWait,
+		middle(func(a, b result) int { return cmp.Compare(a.gap, b.gap) }).gap,
 		middle(func(a, b result) int { return cmp.Compare(a.cpu, b.cpu) }).cpu,
 	}
 }

@@ -1,6 +1,6 @@
 //! Promise 8: calls are safe to resend, and holds and waits follow their lock.
 
-use lock_harness::Process;
+use lock_harness::{Process, wait_until};
 
 use super::prelude::*;
 
@@ -12,6 +12,7 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_call_whose_reply_is_lost_counts_once),
     scenario!(a_reentry_whose_reply_is_lost_counts_once).needs(&[Feature::Reentry]),
     scenario!(a_closed_idle_connection_costs_nothing),
+    scenario!(a_wait_outlasts_a_server_that_refuses_writes).on_one_server(),
     scenario!(a_guarded_call_runs_once_after_an_idle_connection_was_closed).needs(&[Feature::Call]),
     scenario!(a_guarded_call_is_not_resent).needs(&[Feature::Call]),
     scenario!(an_answer_that_is_lost_is_polled_again),
@@ -22,6 +23,17 @@ pub const ALL: &[Scenario] = &[
     scenario!(an_unanswered_release_with_a_minimum_hold_is_an_error).on_one_server(),
     scenario!(a_resent_release_that_finds_no_hold_is_no_error).on_one_server(),
 ];
+
+fn a_wait_outlasts_a_server_that_refuses_writes(stage: &mut Stage) {
+    stage.open();
+    let mut lock = stage.lock("k");
+    lock.conn.ok("CONFIG SET min-replicas-to-write 1");
+    let waiting = stage.owner("a").wait_for("k");
+    wait_until("it has been refused", || lock.conn.run("INFO errorstats").contains("errorstat_NOREPLICAS"));
+    lock.conn.ok("CONFIG SET min-replicas-to-write 0");
+    stage.driver.reply(waiting).ok();
+    stage.owner("a").release().ok();
+}
 
 fn a_hold_and_a_wait_outlive_their_primary(stage: &mut Stage) {
     follow(stage, |deployment| deployment.lose_primary("k", Process::kill));
