@@ -35,6 +35,7 @@ public final class Call {
     private boolean mayHaveRun;
     private boolean isOver;
     private int failures;
+    private int spentAnswers;
 
     Call(
             Loop loop,
@@ -135,7 +136,7 @@ public final class Call {
     /** It comes from the mailbox, perhaps before the reply that says so. */
     private void onAnswer(Reply reply) {
         // The hold is over, or its key has moved. The next copy finds out which.
-        boolean isSpent = reply.value() instanceof Long && reply.leaseMs() == 0 && failures < 3;
+        boolean isSpent = reply.value() instanceof Long && reply.leaseMs() == 0 && spentAnswers++ < 3;
         mayHaveRun |= isSpent || reply.is(Fault.Kind.NO_MAILBOX) || reply.is(Fault.Kind.REFUSED);
         if (isSpent || reply.isTransient()) {
             mayHaveRun |= inFlight != null && inFlight.withdraw();
