@@ -65,7 +65,8 @@ impl Runtime {
 
     /// Runs a release or a cancellation, which nobody has to await. Closing leaves it only `grace` more.
     pub fn clean_up(&self, grace: Duration, task: impl Future<Output = ()> + Send + 'static) {
-        let closing = self.closing.clone();
+        // Boxed, since it has kilobytes, which each layer around it would copy.
+        let (closing, task) = (self.closing.clone(), Box::pin(task));
         let limited = async move {
             tokio::select! {
                 biased;

@@ -109,7 +109,7 @@ impl Connection {
             Transport::Multiplexed(connection) if is_asking => {
                 let mut both = redis::pipe();
                 both.cmd("ASKING").add_command(command.clone());
-                Ok(connection.clone().send_packed_commands(&both, 1, 1).await?.pop().unwrap_or_default())
+                Ok(Box::pin(connection.clone().send_packed_commands(&both, 1, 1)).await?.pop().unwrap_or_default())
             }
             Transport::Multiplexed(connection) => connection.clone().send_packed_command(command).await,
             Transport::Link(thread) => thread.send(command.clone()).await.ok_or_else(closed)?,

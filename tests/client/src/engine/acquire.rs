@@ -38,7 +38,7 @@ pub(super) async fn acquire(
         attempt.call.in_doubt = true;
         let until = match request.max_hold {
             // The maximum runs from the grant, which an earlier copy of the call may have got.
-            Some(_) => match renewal(&mut attempt.call, key, &token, grant.number, lease).await {
+            Some(_) => match Box::pin(renewal(&mut attempt.call, key, &token, grant.number, lease)).await {
                 Err(Error::Lost) => continue,
                 renewed => renewed?,
             },

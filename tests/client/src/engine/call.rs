@@ -80,7 +80,7 @@ impl Call<'_> {
         let reply = before(self.deadline, async {
             loop {
                 match self.attempt(command).await {
-                    Err(error) if may_resend(self) => self.prepare_resend(error).await?,
+                    Err(error) if may_resend(self) => Box::pin(self.prepare_resend(error)).await?,
                     reply => return reply,
                 }
             }
@@ -126,7 +126,7 @@ impl Call<'_> {
                 // The hold has ended since, or only moved to another node.
                 Ok(_) if lease == Some(Duration::ZERO) => self.in_doubt = true,
                 Ok(reply) => return Ok(Some(Grant { number: integer(reply)?, sent_at, lease })),
-                Err(error) => self.prepare_resend(error).await?,
+                Err(error) => Box::pin(self.prepare_resend(error)).await?,
             }
         }
     }

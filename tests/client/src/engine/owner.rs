@@ -42,7 +42,11 @@ impl Owner {
 
     /// Re-enters the owner's hold. If it has none, or has lost it, this takes a new one under `token`.
     pub async fn enter(&self, server: &Arc<Server>, key: &Key, token: Arc<str>, request: &Request) -> Result<Level> {
-        let mut level = match Box::pin(self.reenter(key, request)).await {
+        let reentry = match self.hold(key) {
+            Some(hold) => Box::pin(self.reenter(hold, request)).await,
+            None => Err(Error::Lost),
+        };
+        let mut level = match reentry {
             Err(Error::Lost) => self.record(Arc::new(acquire(server, key, token, request, &self.holding()).await?)),
             reentered => reentered?,
         };
@@ -52,8 +56,7 @@ impl Owner {
         Ok(level)
     }
 
-    async fn reenter(&self, key: &[u8], request: &Request) -> Result<Level> {
-        let hold = self.hold(key).ok_or(Error::Lost)?;
+    async fn reenter(&self, hold: Arc<Hold>, request: &Request) -> Result<Level> {
         let depth = match &mut *locked(&hold.levels) {
             _ if !hold.validity.is_valid() => return Err(Error::Lost),
             levels if levels.is_downgrading => return Err(Error::NestedDowngrade),
