@@ -1,9 +1,11 @@
 package redislock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,12 +27,12 @@ func (h *Hold) Fence() int64 { return h.owner.leases[0].fence }
 
 // FenceOf returns the fence of one of the keys, or 0 for any other key.
 func (h *Hold) FenceOf(key string) int64 {
-	for _, lease := range h.owner.leases {
-		if lease.key == h.owner.prefix+key {
-			return lease.fence
-		}
+	o := h.owner
+	at, isHeld := slices.BinarySearchFunc(o.leases, o.prefix+key, func(l *lease, key string) int { return cmp.Compare(l.key, key) })
+	if !isHeld {
+		return 0
 	}
-	return 0
+	return o.leases[at].fence
 }
 
 // Context is cancelled when the hold ends, with [ErrLost] or [ErrReleased] as its cause. Take further locks under it,

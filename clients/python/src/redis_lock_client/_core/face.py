@@ -123,14 +123,14 @@ class BaseLock:
             block.statement.block = block
 
     def _block_to_leave(self, statement: Statement | None) -> Block:
+        # Generators can end in any order, so the caller's latest block may be another statement's.
+        if statement and statement.block:
+            return statement.block
         blocks = self._blocks.copy()
         for block in list(blocks):
             if not block.is_running():
                 del blocks[block]
                 self._blocks.pop(block, None)
-        # Generators can end in any order, so the caller's latest block may be another statement's.
-        if statement and statement.block:
-            return statement.block
         # A framework may leave a block in another thread or task than the one that entered it.
         if len(blocks) == 1:
             return next(iter(blocks))
