@@ -21,11 +21,6 @@ final class FreeHold extends Leases implements Hold {
     }
 
     @Override
-    public List<String> keys() {
-        return all.stream().map(lease -> lease.key()).toList();
-    }
-
-    @Override
     public void downgrade() {
         session.requireOnePrimary("shared hold");
         Blocking.checkThread();

@@ -17,12 +17,12 @@ import redislock.internal.adapter.Fault;
 import redislock.internal.adapter.Reply;
 import redislock.internal.hold.Lease;
 import redislock.internal.hold.Session;
-import redislock.internal.hold.Text;
 
 /** The leases that work runs under, for any thread to use. */
 class Leases implements Guard {
     final Session session;
     final List<Lease> all;
+    private volatile @Nullable List<String> keys;
 
     Leases(Session session, List<Lease> all) {
         this.session = session;
@@ -40,11 +40,15 @@ class Leases implements Guard {
     @Override
     public long fence(String key) {
         session.requireOnePrimary("fence");
-        return all.stream()
-                .filter(lease -> lease.key().equals(key))
-                .findFirst()
-                .orElseThrow(() -> new IllegalArgumentException(Text.quote(key) + " is not one of the keys"))
-                .fence;
+        return all.get(Keys.indexOf(key, keys())).fence;
+    }
+
+    /** Made on first use, since most holds never need it. */
+    public List<String> keys() {
+        if (keys == null) {
+            keys = all.stream().map(lease -> lease.key()).toList();
+        }
+        return keys;
     }
 
     @Override

@@ -10,9 +10,7 @@ import io.lettuce.core.codec.ByteArrayCodec;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.Collection;
-import java.util.Comparator;
 import java.util.List;
 import java.util.Objects;
 import java.util.Set;
@@ -46,9 +44,6 @@ import redislock.internal.loop.Loop;
  * are sent in UTF-8.
  */
 public final class RedisLocks implements AutoCloseable {
-    private static final Comparator<String> BYTE_ORDER =
-            Comparator.comparing(key -> key.getBytes(UTF_8), Arrays::compareUnsigned);
-
     private final Client client;
     private final Session session;
 
@@ -92,7 +87,7 @@ public final class RedisLocks implements AutoCloseable {
         if (keys.isEmpty()) {
             throw new IllegalArgumentException("A lock needs at least one key");
         }
-        Set<String> sorted = new TreeSet<>(BYTE_ORDER);
+        Set<String> sorted = new TreeSet<>(Keys.BYTE_ORDER);
         sorted.addAll(keys);
         Terms terms = new Terms(Terms.Mode.EXCLUSIVE, session.settings.leaseMs(), true, 0, 0, 0);
         return new LockRequest(client, List.copyOf(sorted), terms, List.of());

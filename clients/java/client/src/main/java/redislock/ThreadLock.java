@@ -18,6 +18,7 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import redislock.internal.adapter.Command;
 import redislock.internal.adapter.Fault;
+import redislock.internal.hold.Acquisition;
 import redislock.internal.hold.Lease;
 import redislock.internal.hold.Session;
 import redislock.internal.hold.Terms;
@@ -95,7 +96,7 @@ final class ThreadLock implements DistributedLock {
     @Override
     public void unlock() {
         Blocking.checkThread();
-        Blocking.succeed(leave(heldEntries()));
+        Blocking.succeed(leave(heldEntries(keys)));
     }
 
     @Override
@@ -116,7 +117,7 @@ final class ThreadLock implements DistributedLock {
 
     @Override
     public int getHoldCount() {
-        List<ThreadHolds.Entry> entries = entries();
+        List<ThreadHolds.Entry> entries = entries(keys);
         if (entries.stream().allMatch(entry -> entry.lease.validity.isValid())) {
             return entries.stream()
                     .mapToInt(entry -> entry.count(terms.mode()))
@@ -160,17 +161,17 @@ final class ThreadLock implements DistributedLock {
 
     @Override
     public long fence(String key) {
-        return held().fence(key);
+        return leasesOf(heldEntries(List.of(keys.get(Keys.indexOf(key, keys))))).fence();
     }
 
     @Override
     public boolean isValid() {
-        return !entries().isEmpty() && held().isValid();
+        return !entries(keys).isEmpty() && held().isValid();
     }
 
     @Override
     public Duration remaining() {
-        return entries().isEmpty() ? Duration.ZERO : held().remaining();
+        return entries(keys).isEmpty() ? Duration.ZERO : held().remaining();
     }
 
     @Override
@@ -229,6 +230,38 @@ final class ThreadLock implements DistributedLock {
         long waitUntil = Clock.plus(Clock.now(), waitNanos);
         ThreadHolds own = client.threadHolds();
         own.sweep();
+        while (true) {
+            List<ThreadHolds.Entry> had = reenterLive(own, asked, waitUntil, wait);
+            for (ThreadHolds.Entry entry : had) {
+                if (!canEnter(entry.lease.mode())) {
+                    if (waitNanos == 0) {
+                        return false;
+                    }
+                    throw new DeadlockException("This thread holds " + Text.quote(entry.lease.key())
+                            + " in another mode, and would wait for itself");
+                }
+            }
+            if (had.size() < keys.size()) {
+                Acquisition acquisition = acquireRest(own, had, asked, waitUntil);
+                List<Lease> granted = Client.finish(acquisition, wait);
+                if (granted.isEmpty()) {
+                    // The server's depth is set anew by the next call on each hold.
+                    return false;
+                }
+                if (!had.stream().allMatch(entry -> entry.lease.validity.isValid())) {
+                    // It was lost during the wait. No work has run, so it is waited for in its order with the others.
+                    acquisition.cancel();
+                    continue;
+                }
+                granted.forEach(own::add);
+            }
+            had.forEach(entry -> count(entry, 1));
+            return true;
+        }
+    }
+
+    private <E extends Exception> List<ThreadHolds.Entry> reenterLive(
+            ThreadHolds own, Terms asked, long waitUntil, Blocking.Wait<E> wait) throws E {
         List<ThreadHolds.Entry> had = own.live(keys);
         while (!had.isEmpty()) {
             Optional<Fault> fault = wait.on(reenter(had, asked, session.settings.timeoutAfter(waitUntil)));
@@ -239,25 +272,10 @@ final class ThreadLock implements DistributedLock {
             }
             had = own.live(keys);
         }
-        for (ThreadHolds.Entry entry : had) {
-            if (!canEnter(entry.lease.mode())) {
-                if (waitNanos == 0) {
-                    return false;
-                }
-                throw new DeadlockException("This thread holds " + Text.quote(entry.lease.key())
-                        + " in another mode, and would wait for itself");
-            }
-        }
-        if (had.size() < keys.size() && !acquire(own, had, asked, waitUntil, wait)) {
-            // The server's depth is set anew by the next call on each hold.
-            return false;
-        }
-        had.forEach(entry -> count(entry, 1));
-        return true;
+        return had;
     }
 
-    private <E extends Exception> boolean acquire(
-            ThreadHolds own, List<ThreadHolds.Entry> had, Terms asked, long waitUntil, Blocking.Wait<E> wait) throws E {
+    private Acquisition acquireRest(ThreadHolds own, List<ThreadHolds.Entry> had, Terms asked, long waitUntil) {
         Set<ThreadHolds.Entry> kept = Set.copyOf(had);
         List<String> missing = new ArrayList<>(keys.size());
         for (String key : keys) {
@@ -275,10 +293,7 @@ final class ThreadLock implements DistributedLock {
         }
         List<String> tokens = own.latestTokens();
         tokens.addAll(holding);
-        List<Lease> granted =
-                Client.finish(client.start(List.copyOf(missing), asked, waitUntil, tokens, own.owner), wait);
-        granted.forEach(own::add);
-        return !granted.isEmpty();
+        return client.start(List.copyOf(missing), asked, waitUntil, tokens, own.owner);
     }
 
     private boolean canEnter(Terms.Mode held) {
@@ -330,10 +345,10 @@ final class ThreadLock implements DistributedLock {
     }
 
     /** One for each key, or none unless the thread has entered them all in this mode. */
-    private List<ThreadHolds.Entry> entries() {
+    private List<ThreadHolds.Entry> entries(List<String> wanted) {
         ThreadHolds own = client.threadHolds();
-        List<ThreadHolds.Entry> entries = new ArrayList<>(keys.size());
-        for (String key : keys) {
+        List<ThreadHolds.Entry> entries = new ArrayList<>(wanted.size());
+        for (String key : wanted) {
             ThreadHolds.Entry entry = own.enteredAs(key, terms.mode());
             if (entry == null) {
                 return List.of();
@@ -343,8 +358,8 @@ final class ThreadLock implements DistributedLock {
         return entries;
     }
 
-    private List<ThreadHolds.Entry> heldEntries() {
-        List<ThreadHolds.Entry> entries = entries();
+    private List<ThreadHolds.Entry> heldEntries(List<String> wanted) {
+        List<ThreadHolds.Entry> entries = entries(wanted);
         if (entries.isEmpty()) {
             throw new IllegalMonitorStateException("This thread does not hold the lock " + Text.quote(getName()));
         }
@@ -352,7 +367,7 @@ final class ThreadLock implements DistributedLock {
     }
 
     private Leases held() {
-        return leasesOf(heldEntries());
+        return leasesOf(heldEntries(keys));
     }
 
     private Leases leasesOf(List<ThreadHolds.Entry> entries) {

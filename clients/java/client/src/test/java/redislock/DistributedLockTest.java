@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
 import org.junit.jupiter.api.Test;
 
@@ -166,6 +167,32 @@ class DistributedLockTest extends WithServer {
         assertThat(locks.getMultiLock("a", "b").tryLock()).isFalse();
         locks.getLock("a").unlock();
         assertThat(server.lockInfo("a", "mode")).isEqualTo("free");
+    }
+
+    @Test
+    void aMultiLockTakesAgainAKeyThatWasLostWhileItWaitedForAnother() throws Exception {
+        takeAsRival("b");
+        CountDownLatch lost = new CountDownLatch(1);
+        FutureTask<Object> holder = new FutureTask<>(() -> {
+            DistributedLock outer =
+                    locks.request("a").lease(Duration.ofSeconds(3)).asLock();
+            outer.lock();
+            outer.onLost(loss -> lost.countDown());
+            DistributedLock both = locks.getMultiLock("a", "b");
+            both.lock();
+            assertThat(both.isValid()).isTrue();
+            assertThat(server.lockInfo("a", "mode")).isEqualTo("exclusive");
+            both.unlock();
+            assertThatThrownBy(outer::unlock).isInstanceOf(LockLostException.class);
+            return null;
+        });
+        inThread(holder);
+        awaitWaiters("b", 1);
+        server.call("DEL", "a");
+        lost.await();
+        server.call("LOCK.RELEASE", "b", "rival");
+        holder.get();
+        assertThat(server.call("EXISTS", "a", "b")).isEqualTo(0L);
     }
 
     @Test
