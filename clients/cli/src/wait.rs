@@ -63,7 +63,7 @@ fn ask<A>(client: &Client, key: &[u8], terms: Terms<A>, wait: Option<Duration>) 
     let started = Instant::now();
     loop {
         match client.acquire(key, terms.wait(Duration::ZERO)) {
-            Err(Error::Busy) => return client.acquire(key, terms),
+            Err(Error::Busy | Error::NotReplicated(_)) => return client.acquire(key, terms),
             Err(Error::Unavailable(answer)) if answer.code().is_some() => return client.acquire(key, terms),
             Err(Error::Unavailable(_)) if started.elapsed() < FIRST_CONTACT => thread::sleep(FIRST_CONTACT / 20),
             result => return result,

@@ -32,6 +32,17 @@ fn a_wait_without_limit_sits_out_a_grace_period() {
 }
 
 #[test]
+fn a_wait_without_limit_outlasts_missing_replicas() {
+    let server = Server::start();
+    let url = server.url();
+    let waiting = std::thread::spawn(move || expect(&mut redis_lock(&url, "--replicas 1 k true"), 0, ""));
+    // Longer than the first try lasts.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let _replica = server.replica("");
+    waiting.join().unwrap();
+}
+
+#[test]
 fn the_url_gives_the_user_and_the_database_and_the_flag_wins() {
     let server = Server::with("unixsocket socket");
     let mut c = server.conn();

@@ -129,7 +129,7 @@ impl Hold {
                 release.arg("MINHOLD").arg(millis(min_hold));
             }
             let mut call = self.call();
-            let outcome = call.send(&release).await.map(drop);
+            let outcome = call.send(&release).await.map(drop).map_err(overwritten_as_lost);
             let is_unanswered = matches!(outcome, Err(Error::Unavailable(_)));
             // A resent copy finds no hold if the first one ran.
             let is_unknown = is_unanswered || (call.in_doubt && depth == 0 && matches!(outcome, Err(Error::Lost)));
@@ -166,8 +166,7 @@ impl Hold {
         self.noting_loss(tokio::select! {
             biased;
             () = self.validity.ended() => Err(Error::Lost),
-            // A key that holds another type of value has been overwritten.
-            outcome = call => outcome.map_err(|error| if let Error::WrongType = error { Error::Lost } else { error }),
+            outcome = call => outcome.map_err(overwritten_as_lost),
         })
     }
 
@@ -177,6 +176,11 @@ impl Hold {
         }
         outcome
     }
+}
+
+/// A held key that has another type of value has been overwritten.
+fn overwritten_as_lost(error: Error) -> Error {
+    if let Error::WrongType = error { Error::Lost } else { error }
 }
 
 pub(super) type Released = oneshot::Receiver<Result<()>>;

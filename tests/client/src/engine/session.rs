@@ -33,9 +33,11 @@ impl Session {
     }
 
     pub async fn acquire(&self, owner: &Owner, key: Key, settings: Settings) -> Result<Level> {
-        let (request, owner, token) = (Request::new(settings, &self.options)?, owner.clone(), self.names.token());
+        let (request, owner, names) = (Request::new(settings, &self.options)?, owner.clone(), self.names.clone());
+        // Here, which keeps its system call off the thread that all callers share.
+        let token = names.token();
         let task = move |server: Arc<Server>| async move {
-            check_min_hold(&server, &key, &token, &request).await?;
+            check_min_hold(&server, &key, &names, &request).await?;
             owner.enter(&server, &key, token, &request).await
         };
         self.run(task).await.inspect(|level| level.set_min_hold(request.min_hold))
@@ -45,7 +47,7 @@ impl Session {
         let (request, owner, names) = (Request::new(settings, &self.options)?, owner.clone(), self.names.clone());
         let task = move |server: Arc<Server>| async move {
             if let Some(key) = keys.first() {
-                check_min_hold(&server, key, &names.token(), &request).await?;
+                check_min_hold(&server, key, &names, &request).await?;
             }
             Several { server, owner, names, request }.acquire(keys).await
         };
@@ -101,10 +103,11 @@ impl Session {
 }
 
 /// The server checks MINHOLD before it looks for the hold. So the release of a token that holds nothing tells the caller
-/// before the work, rather than after it, that the minimum is too long.
-async fn check_min_hold(server: &Server, key: &Key, new_token: &str, request: &Request) -> Result<()> {
+/// before the work, rather than after it, that the minimum is too long. The token is used for nothing else, since a copy
+/// that arrives late would release its hold.
+async fn check_min_hold(server: &Server, key: &Key, names: &Names, request: &Request) -> Result<()> {
     let Some(min_hold) = request.min_hold else { return Ok(()) };
-    let release = command("LOCK.RELEASE", key, new_token).arg("MINHOLD").arg(millis(min_hold)).take();
+    let release = command("LOCK.RELEASE", key, &names.token()).arg("MINHOLD").arg(millis(min_hold)).take();
     match Box::pin(server.call(key, request.deadline).send(&release)).await {
         Err(Error::Lost) => Ok(()),
         outcome => outcome.map(drop),

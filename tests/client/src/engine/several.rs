@@ -41,8 +41,9 @@ impl Several {
     async fn gather(&self, keys: &[Key], levels: &mut Vec<Level>) -> Result<bool> {
         let Self { server, owner, names, request } = self;
         self.try_all(keys, levels).await?;
+        let are_valid = |levels: &[Level]| levels.iter().all(|level| level.hold.validity.is_valid());
         if levels.len() == keys.len() {
-            return Ok(levels.iter().all(|level| level.hold.validity.is_valid()));
+            return Ok(are_valid(levels));
         }
         let (lease, mut renewers) = (request.lease.duration(), Vec::new());
         for key in &keys[levels.len()..] {
@@ -54,7 +55,7 @@ impl Several {
         // The earlier ones may have been lost since their last renewal, and a fixed lease counts from here.
         let renewals = levels[..keys.len() - 1].iter().map(|level| level.hold.renew(lease, request.deadline));
         match join_all(renewals).await.into_iter().collect() {
-            Ok(()) => Ok(true),
+            Ok(()) => Ok(are_valid(levels)),
             Err(Error::Lost) => Ok(false),
             Err(error) => Err(error),
         }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use lock_harness::{PATIENCE, Proxy, Server, wait_until};
+use lock_harness::{Direction, PATIENCE, Proxy, Server, wait_until};
 use redis::Cmd;
 use redis_lock_client::{Client, Error, Lease, Options, OwnedGuard, Terms, Write};
 
@@ -99,6 +99,27 @@ fn a_lock_that_was_lost_during_the_wait_for_another_is_taken_again() {
     for guard in waiter.join().unwrap() {
         c.expect(&format!("LOCK.HELD {} {}", guard.key().escape_ascii(), guard.token()), "1");
     }
+}
+
+#[test]
+fn a_last_lock_that_ran_out_while_the_others_were_renewed_is_taken_again() {
+    let server = Server::start();
+    let (proxy, mut c) = (Proxy::to(server.port), server.conn());
+    let client = Client::new(proxy.client());
+    proxy.stall_at("LOCK.RENEW", Direction::Replies);
+    c.int("LOCK.ACQUIRE b other 600000");
+    let waiter = thread::spawn(move || {
+        let owner = client.owner();
+        let _outer = owner.acquire("a", Terms::exclusive()).unwrap();
+        let guards = owner.acquire_all(["a", "b"], Terms::exclusive().lease(Lease::Fixed(ms(1500)))).unwrap();
+        guards.iter().all(|guard| guard.is_valid())
+    });
+    c.wait_for_info("lock_waiters", 1);
+    c.int("LOCK.RELEASE b other");
+    wait_until("the renewal is under way", || proxy.keeps_back(Direction::Replies));
+    c.eventually("EXISTS b", "0");
+    proxy.resume(Direction::Replies);
+    assert!(waiter.join().unwrap());
 }
 
 #[test]
