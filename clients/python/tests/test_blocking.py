@@ -321,3 +321,24 @@ def test_closing_ends_waits_and_leaves_holds_to_their_work(server, client):
         with pytest.raises(RuntimeError, match="closed"), locks.lock("other"):
             pass
     assert server.is_free("k")
+
+
+def test_lock_all_gives_back_a_later_lock_once_an_earlier_ones_node_has_cost_it_its_lease():
+    with (
+        servers.cluster() as (of_b, of_a),
+        redis.RedisCluster(servers.HOST, of_a.port) as client,
+        Locks(client) as locks,
+        ThreadPoolExecutor() as pool,
+    ):
+        of_b.take("b")
+
+        def take_both():
+            with locks.lock_all(["a", "b"], lease=2) as hold:
+                return hold.is_valid()
+
+        taking = pool.submit(take_both)
+        eventually(lambda: of_b.waiters("b") == 1)
+        with of_a.frozen():
+            of_b.free("b")
+            eventually(lambda: of_b.is_free("b"))
+        assert taking.result()

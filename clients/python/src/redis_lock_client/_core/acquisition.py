@@ -183,9 +183,14 @@ class Acquisition:
     async def _renew(self, leases: list[Lease]) -> list[Call]:
         calls = [self._track(lease.new_renewal(self._deadline)) for lease in leases]
         Call.send_all(calls)
-        await _wait_for(calls, self._deadline)
         for lease, call in zip(leases, calls, strict=True):
+            # No longer than its lease, or an outage of its node would keep the other locks held.
+            while remaining := lease.remaining():
+                await call.wait(min(self._deadline, now() + remaining))
+                if call.is_done or now() >= self._deadline:
+                    break
             call.give_up()
+        for lease, call in zip(leases, calls, strict=True):
             if is_loss(call.reply) or not lease.remaining():
                 raise _FalseStart(show(lease.key))
             integer(call.reply)

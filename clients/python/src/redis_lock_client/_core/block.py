@@ -99,7 +99,8 @@ class Block:
         if not self.remaining(lease):
             raise lease.loss()
         reply = await call.run()
-        if isinstance(reply, LockLost):
+        # From a guarded call, WRONGTYPE can be the command's own error.
+        if isinstance(reply, LockLost) or (is_loss(reply) and call.command[0] != b"LOCK.CALL"):
             with self.session.mutex:
                 lease.lose(str(reply))
             raise lease.loss()
@@ -125,11 +126,17 @@ class Block:
         except BaseException:
             self.abandon()
             raise
+        failed = [(lease, call) for lease, call in self._releases.items() if type(call.reply) is not int]
+        for lease, call in failed:
+            if is_loss(call.reply):
+                # For the blocks around this one.
+                with session.mutex:
+                    lease.lose(str(call.reply))
+                    loss = loss or (lease.loss() if lease.users() else None)
         if loss:
             raise loss
-        for lease, call in self._releases.items():
-            if type(call.reply) is not int:
-                _report(lease, call)
+        for lease, call in failed:
+            _report(lease, call)
 
     def leave(self) -> list[Call]:
         """Under the mutex. Takes its levels off here, and returns the calls that do so on the server."""
