@@ -123,7 +123,9 @@ export class SingleHold extends Watched implements Hold {
       return (await call.send(() => command)).reply;
     } catch (error) {
       const fault = Fault.from(error);
-      if (fault.code !== "NOTHELD") throw fault.toError(action, name);
+      // From a guarded call, WRONGTYPE can be the command's own error.
+      const isLoss = command[0] === "LOCK.CALL" ? fault.code === "NOTHELD" : fault.isLoss;
+      if (!isLoss) throw fault.toError(action, name);
       throw lease.lose(`the server no longer has the hold (${fault.message})`);
     } finally {
       session.end();

@@ -4,7 +4,7 @@ import { Fault, silence } from "./fault.js";
 import { giveBack, type Lease } from "./lease.js";
 import type { Terms } from "./options.js";
 import type { Session } from "./session.js";
-import { after, clearTimeout, LONGEST_TIMER_MS, now } from "./time.js";
+import { after, clearTimeout, LONGEST_TIMER_MS, now, setImmediate } from "./time.js";
 
 /** The time in which one request may wait, and the ways in which that ends early. */
 export class Wait {
@@ -35,10 +35,11 @@ export class Wait {
     const { session, terms } = this;
     const { timeoutMs } = session.settings;
     const limitMs = terms.waitMs + timeoutMs;
-    const giveUp = () => this.abandon(this.#obstacle() ?? silence(timeoutMs));
+    const id = session.waits.add(this);
+    // After a stall of the event loop, timers run before sockets are read. So this lets a reply in first.
+    const giveUp = () => setImmediate(() => session.waits.get(id)?.abandon(this.#obstacle() ?? silence(timeoutMs)));
     const timer = limitMs <= LONGEST_TIMER_MS ? after(limitMs, giveUp) : undefined;
     const forgetSignal = terms.signal && onAbort(terms.signal, () => this.abandon(terms.signal?.reason));
-    const id = session.waits.add(this);
     const finish = (): void => {
       clearTimeout(timer);
       forgetSignal?.();

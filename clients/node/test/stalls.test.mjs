@@ -86,5 +86,14 @@ for (const name of ["ioredis", "redis"]) {
         assert.equal(await reply, "OK");
       });
     });
+
+    test("nor is a grant", async (t) => {
+      const locks = await openLocks(t, name, { port: server.port }, { commandTimeoutMs: 1000 });
+      await locks.request("warm", () => {});
+      const request = locks.request("k", { ifAvailable: true }, (hold) => hold.valid);
+      await new Promise(setImmediate);
+      stall(1500);
+      assert.equal(await request, true);
+    });
   });
 }
