@@ -21,6 +21,7 @@ type owner struct {
 	leases     []*lease
 	holding    []string // The latest tokens of the enclosing holds and of this one.
 	downgraded atomic.Bool
+	cancels    []<-chan struct{} // Each is closed when a CANCEL has ended.
 
 	// The caller's context can also cancel work, which must not stop the renewals.
 	alive, work       context.Context
@@ -47,31 +48,52 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 	}
 	l.retain()
 	defer l.drop()
-	o := &owner{settings: l.settings, locks: l}
-	o.adjust(options)
-	if err := cmp.Or(o.err, context.Cause(l.closing), context.Cause(ctx)); err != nil {
+	s, waitUntil := l.settings, time.Time{}
+	s.adjust(options)
+	if err := cmp.Or(s.err, context.Cause(l.closing), context.Cause(ctx)); err != nil {
 		return nil, wrap(keys[0], err)
 	}
-	o.holding, _ = ctx.Value(holdingKey{}).([]string)
-	o.alive, o.endAlive = context.WithCancelCause(context.Background())
-	o.work, o.endWork = context.WithCancelCause(parent)
-
-	if o.hasWait {
-		o.waitUntil = time.Now().Add(o.wait)
+	if s.hasWait {
+		waitUntil = time.Now().Add(s.wait)
 		// The server ends the wait. This is in case it does not.
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, o.waitUntil.Add(o.timeout), ErrUnavailable)
+		ctx, cancel = context.WithDeadlineCause(ctx, waitUntil.Add(s.timeout), ErrUnavailable)
 		defer cancel()
 	}
-	// While it waits for one key, it can lose an earlier one.
-	if err := cmp.Or(o.takeAll(ctx, keys), o.check()); err != nil {
-		o.end(err)
-		for _, lease := range o.leases {
-			lease.cancel()
+	for starts := 1; ; starts++ {
+		o := &owner{settings: s, locks: l, waitUntil: waitUntil}
+		o.holding, _ = ctx.Value(holdingKey{}).([]string)
+		o.alive, o.endAlive = context.WithCancelCause(context.Background())
+		o.work, o.endWork = context.WithCancelCause(parent)
+		// While it waits for one key, it can lose an earlier one. No work has run, so it can start again.
+		failure, loss := o.takeAll(ctx, keys), o.check()
+		err := cmp.Or(failure, loss)
+		if err == nil {
+			return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
 		}
-		return nil, err
+		o.giveBack(ctx, err)
+		if failure != nil || starts == maxLateGrants {
+			return nil, err
+		}
 	}
-	return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
+}
+
+// giveBack waits for the server if that is answering, since the caller may ask again at once, or exit.
+func (o *owner) giveBack(ctx context.Context, cause error) {
+	o.end(cause)
+	for _, lease := range o.leases {
+		lease.cancel()
+	}
+	if errors.Is(cause, ErrBusy) || errors.Is(cause, ErrDeadlock) || errors.Is(cause, ErrLost) {
+		ctx, cancel := context.WithTimeout(ctx, o.timeout)
+		defer cancel()
+		for _, ended := range o.cancels {
+			select {
+			case <-ended:
+			case <-ctx.Done():
+			}
+		}
+	}
 }
 
 // check reads the clock, since a process that was paused has not run its timers.
@@ -122,6 +144,7 @@ func (o *owner) tryAll(ctx context.Context, keys []string) (err error) {
 	for i, key := range keys {
 		leases[i] = o.newLease(key)
 		calls[i] = o.acquireCall(leases[i], false)
+		calls[i].givesWay = !o.hasWait || o.wait > 0
 	}
 	o.locks.start(ctx, calls...)
 	for i, lease := range leases {
@@ -157,7 +180,9 @@ func (o *owner) take(ctx context.Context, lease *lease, c *call) error {
 	lease.fence, _ = grant.value.(int64)
 	// A second copy may have found a hold that the first began, and only RENEW says what is left of its maximum.
 	if err == nil && c.resent && o.maxHold > 0 {
-		if grant, err = lease.renewCall().finish(ctx); code(err) == "NOTHELD" {
+		renewal := lease.renewCall()
+		renewal.closing = c.closing
+		if grant, err = renewal.finish(ctx); code(err) == "NOTHELD" {
 			return o.take(ctx, lease, c)
 		}
 	}

@@ -26,6 +26,7 @@ type call struct {
 	isLeased  bool
 	lease     time.Duration // That of an ACQUIRE. RENEW replies with its own.
 	waits     bool
+	givesWay  bool      // A failure counts as a busy lock, so that later keys do not stay held through an outage.
 	waitUntil time.Time // Zero for no limit.
 	holding   []string
 	id        string
@@ -98,15 +99,16 @@ func (c *call) run(ctx context.Context) (answer, error) {
 }
 
 // runInBackground tries for so long, or until one timeout after Close.
-func (c *call) runInBackground(limit time.Duration) {
+func (c *call) runInBackground(limit time.Duration) (ended <-chan struct{}) {
 	c.locks.retain()
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	go func() {
 		defer c.locks.drop()
-		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
 		defer context.AfterFunc(c.locks.closing, func() { time.AfterFunc(c.locks.settings.timeout, cancel) })()
 		_, _ = c.finish(ctx) // If it fails, the lease ends the hold.
 	}()
+	return ctx.Done()
 }
 
 // finish tries until there is an answer, an error that no try can cure, or the end of ctx.
@@ -145,7 +147,9 @@ func (c *call) finish(ctx context.Context) (answer, error) {
 			return answer{}, fmt.Errorf("the command may or may not have run: %w", reply.err)
 		}
 		c.failure, c.resent = reply.err, c.resent || mayHaveRun || c.isLeased
-		c.redirect = c.locks.adapter.react(request.node, reply.err)
+		if c.redirect = c.locks.adapter.react(request.node, reply.err); c.givesWay {
+			return answer{}, ErrBusy
+		}
 		select {
 		case <-time.After(pause):
 		case <-c.closing:

@@ -45,6 +45,9 @@ func code(err error) string {
 	return word
 }
 
+// isLoss is for the reply to a holder's call. WRONGTYPE means that the key has been overwritten, which ends its holds.
+func isLoss(err error) bool { return code(err) == "NOTHELD" || code(err) == "WRONGTYPE" }
+
 // isCurable reports whether another try can succeed.
 func isCurable(err error) bool {
 	switch code(err) {

@@ -90,7 +90,7 @@ func (h *Hold) run(ctx context.Context, lease *lease, c *call) (any, error) {
 		return nil, err
 	}
 	reply, err := c.run(ctx)
-	if code(err) == "NOTHELD" {
+	if code(err) == "NOTHELD" || isLoss(err) && !c.once { // A guarded command can have a WRONGTYPE of its own.
 		lease.lose(err)
 		return nil, h.Err()
 	} else if err != nil {

@@ -59,8 +59,7 @@ func (l *lease) renew(broken <-chan struct{}) {
 		cancel()
 		broken = renewal.broken
 		switch {
-		// WRONGTYPE means that the key has been overwritten, which ends its holds.
-		case code(err) == "NOTHELD" || code(err) == "WRONGTYPE" || errors.Is(err, errExpired):
+		case isLoss(err) || errors.Is(err, errExpired):
 			l.lose(err)
 		case l.left() <= 0:
 			l.lose(because(errExpired, err))
@@ -73,7 +72,8 @@ func (l *lease) renew(broken <-chan struct{}) {
 // cancel gives up whatever the token has on the lock: a place, or a hold that no work has run under.
 // It outlasts an outage, since a frozen server runs what it was sent when it thaws.
 func (l *lease) cancel() {
-	l.owner.locks.newCall("LOCK.CANCEL", l.key, l.token).runInBackground(max(l.owner.lease, time.Minute))
+	o := l.owner
+	o.cancels = append(o.cancels, o.locks.newCall("LOCK.CANCEL", l.key, l.token).runInBackground(max(o.lease, time.Minute)))
 }
 
 func (l *lease) releaseCall() *call {
@@ -86,7 +86,7 @@ func (l *lease) releaseCall() *call {
 
 func (l *lease) finishRelease(ctx context.Context, c *call, wasValid bool) error {
 	_, err := c.finish(ctx)
-	isGone, isUnanswered := code(err) == "NOTHELD", errors.Is(err, ErrUnavailable)
+	isGone, isUnanswered := isLoss(err), errors.Is(err, ErrUnavailable)
 	if isUnanswered && l.left() > 0 {
 		c.runInBackground(l.left())
 	}

@@ -10,7 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const pollTime = 5 * time.Second
+// A connection that has died in silence is noticed after this and one timeout, and a renewal may be waiting on it.
+const pollTime = time.Second
 
 // A mailbox polls for the answers of calls that were told LATER.
 type mailbox struct {
