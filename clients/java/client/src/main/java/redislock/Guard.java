@@ -1,6 +1,7 @@
 package redislock;
 
 import java.time.Duration;
+import java.util.List;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -20,6 +21,9 @@ public interface Guard {
 
     /** The fence of one of several keys. */
     long fence(String key);
+
+    /** The owner's token for each key, in the keys' byte order, as {@code LOCK.INFO} shows it. */
+    List<String> tokens();
 
     /** Whether every key can still be counted on, by the local clock. Once false, it stays false. */
     boolean isValid();

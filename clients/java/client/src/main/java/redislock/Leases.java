@@ -43,6 +43,11 @@ class Leases implements Guard {
         return all.get(Keys.indexOf(key, keys())).fence;
     }
 
+    @Override
+    public List<String> tokens() {
+        return all.stream().map(lease -> lease.token()).toList();
+    }
+
     /** Made on first use, since most holds never need it. */
     public List<String> keys() {
         if (keys == null) {

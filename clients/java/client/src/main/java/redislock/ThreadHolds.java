@@ -21,6 +21,8 @@ final class ThreadHolds {
     /** The thread's hold on one key. */
     static final class Entry {
         final Lease lease;
+        /** The locks over several keys through which it has been entered, oldest first. */
+        final List<Group> groups = new ArrayList<>(0);
         /** The thread has been told that it does not hold the lock, so it may never unlock it. */
         boolean isDisowned;
         /** It is lost, and the server has been told to drop it. */
@@ -35,6 +37,10 @@ final class ThreadHolds {
         private Entry(Lease lease, long number) {
             this.lease = lease;
             this.number = number;
+        }
+
+        boolean isValid() {
+            return lease.validity.isValid();
         }
 
         int count(Terms.Mode mode) {
@@ -53,9 +59,48 @@ final class ThreadHolds {
             counts.merge(mode, change, Integer::sum);
         }
 
-        /** A fixed lease is often left to run out. */
+        /** A fixed lease is often left to run out. But a group's unlock needs all of its entries. */
         private boolean isForgettable() {
-            return (isDisowned || !lease.terms().isRenewed()) && !lease.validity.isValid();
+            return (isDisowned || !lease.terms().isRenewed())
+                    && !isValid()
+                    && groups.stream().allMatch(Group::isOver);
+        }
+    }
+
+    /** The holds that one call took together. */
+    static final class Group {
+        final List<String> keys;
+        final List<Entry> entries;
+        /** So many of the first entries are known to have ended. */
+        private int ended;
+
+        private Group(List<String> keys, List<Entry> entries) {
+            this.keys = keys;
+            this.entries = entries;
+        }
+
+        static void enter(List<String> keys, List<Entry> entries) {
+            Group group = new Group(keys, entries);
+            entries.forEach(entry -> entry.groups.add(group));
+        }
+
+        /** Ends the latest group with these keys. There is none if they were locked one by one. */
+        static void leave(List<String> keys, List<Entry> entries) {
+            List<Group> open = entries.get(0).groups;
+            for (int index = open.size() - 1; index >= 0; index--) {
+                Group group = open.get(index);
+                if (group.keys.equals(keys)) {
+                    group.entries.forEach(entry -> entry.groups.remove(group));
+                    return;
+                }
+            }
+        }
+
+        private boolean isOver() {
+            while (ended < entries.size() && !entries.get(ended).isValid()) {
+                ended++;
+            }
+            return ended == entries.size();
         }
     }
 
@@ -92,7 +137,7 @@ final class ThreadHolds {
         List<Entry> found = new ArrayList<>(0);
         for (String key : keys) {
             Entry entry = entries.get(key);
-            if (entry != null && entry.lease.validity.isValid()) {
+            if (entry != null && entry.isValid()) {
                 found.add(entry);
             }
         }

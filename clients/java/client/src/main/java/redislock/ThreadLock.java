@@ -96,7 +96,9 @@ final class ThreadLock implements DistributedLock {
     @Override
     public void unlock() {
         Blocking.checkThread();
-        Blocking.succeed(leave(heldEntries(keys)));
+        List<ThreadHolds.Entry> entries = heldEntries(keys);
+        ThreadHolds.Group.leave(keys, entries);
+        Blocking.succeed(leave(entries));
     }
 
     @Override
@@ -118,19 +120,26 @@ final class ThreadLock implements DistributedLock {
     @Override
     public int getHoldCount() {
         List<ThreadHolds.Entry> entries = entries(keys);
-        if (entries.stream().allMatch(entry -> entry.lease.validity.isValid())) {
+        if (entries.stream().allMatch(ThreadHolds.Entry::isValid)) {
             return entries.stream()
                     .mapToInt(entry -> entry.count(terms.mode()))
                     .min()
                     .orElse(0);
         }
-        for (ThreadHolds.Entry entry : entries) {
-            entry.isDisowned = true;
-            if (entry.count(terms.mode()) == entry.depth()) {
-                // The caller will not unlock, so the other keys must not be renewed for ever.
-                session.loop.execute(() -> entry.lease.lose("another of its keys was lost"));
-            }
-        }
+        List<ThreadHolds.Entry> lost =
+                entries.stream().filter(entry -> !entry.isValid()).toList();
+        lost.forEach(entry -> entry.isDisowned = true);
+        // The caller will not unlock, so the keys that it took together with a lost one must not be renewed for ever.
+        lost.stream()
+                .flatMap(entry -> entry.groups.stream())
+                .distinct()
+                .filter(group -> group.keys.equals(keys))
+                .flatMap(group -> group.entries.stream())
+                .filter(entry -> entry.count(terms.mode()) == entry.depth())
+                .forEach(entry -> {
+                    entry.isDisowned = true;
+                    session.loop.execute(() -> entry.lease.lose("another of its keys was lost"));
+                });
         return 0;
     }
 
@@ -162,6 +171,11 @@ final class ThreadLock implements DistributedLock {
     @Override
     public long fence(String key) {
         return leasesOf(heldEntries(List.of(keys.get(Keys.indexOf(key, keys))))).fence();
+    }
+
+    @Override
+    public List<String> tokens() {
+        return held().tokens();
     }
 
     @Override
@@ -231,7 +245,17 @@ final class ThreadLock implements DistributedLock {
         ThreadHolds own = client.threadHolds();
         own.sweep();
         while (true) {
-            List<ThreadHolds.Entry> had = reenterLive(own, asked, waitUntil, wait);
+            List<ThreadHolds.Entry> had = own.live(keys);
+            if (!had.isEmpty()) {
+                Optional<Fault> fault = wait.on(reenter(had, asked, session.settings.timeoutAfter(waitUntil)));
+                if (fault.isPresent() && fault.get().kind() != Fault.Kind.LOST) {
+                    throw Errors.of(fault.get());
+                }
+                // One can also be lost after its own answer, while another's is awaited.
+                if (fault.isPresent() || !had.stream().allMatch(ThreadHolds.Entry::isValid)) {
+                    continue;
+                }
+            }
             for (ThreadHolds.Entry entry : had) {
                 if (!canEnter(entry.lease.mode())) {
                     if (waitNanos == 0) {
@@ -248,7 +272,7 @@ final class ThreadLock implements DistributedLock {
                     // The server's depth is set anew by the next call on each hold.
                     return false;
                 }
-                if (!had.stream().allMatch(entry -> entry.lease.validity.isValid())) {
+                if (!had.stream().allMatch(ThreadHolds.Entry::isValid)) {
                     // It was lost during the wait. No work has run, so it is waited for in its order with the others.
                     acquisition.cancel();
                     continue;
@@ -256,23 +280,11 @@ final class ThreadLock implements DistributedLock {
                 granted.forEach(own::add);
             }
             had.forEach(entry -> count(entry, 1));
+            if (keys.size() > 1) {
+                ThreadHolds.Group.enter(keys, entries(keys));
+            }
             return true;
         }
-    }
-
-    private <E extends Exception> List<ThreadHolds.Entry> reenterLive(
-            ThreadHolds own, Terms asked, long waitUntil, Blocking.Wait<E> wait) throws E {
-        List<ThreadHolds.Entry> had = own.live(keys);
-        while (!had.isEmpty()) {
-            Optional<Fault> fault = wait.on(reenter(had, asked, session.settings.timeoutAfter(waitUntil)));
-            if (fault.isEmpty()) {
-                break;
-            } else if (fault.get().kind() != Fault.Kind.LOST) {
-                throw Errors.of(fault.get());
-            }
-            had = own.live(keys);
-        }
-        return had;
     }
 
     private Acquisition acquireRest(ThreadHolds own, List<ThreadHolds.Entry> had, Terms asked, long waitUntil) {

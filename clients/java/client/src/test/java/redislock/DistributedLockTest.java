@@ -1,5 +1,6 @@
 package redislock;
 
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -8,6 +9,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 @SuppressWarnings("LockNotBeforeTry")
@@ -193,6 +195,39 @@ class DistributedLockTest extends WithServer {
         server.call("LOCK.RELEASE", "b", "rival");
         holder.get();
         assertThat(server.call("EXISTS", "a", "b")).isEqualTo(0L);
+    }
+
+    @Test
+    void askingAMultiLockThatWasNeverEnteredEndsNoHold() {
+        DistributedLock stale = locks.getLock("b");
+        stale.lock(200, MILLISECONDS);
+        eventually(() -> !stale.isValid());
+        DistributedLock live = locks.getLock("a");
+        live.lock();
+        assertThat(locks.getMultiLock("a", "b").isHeldByCurrentThread()).isFalse();
+        live.renew(Duration.ofSeconds(30));
+        live.unlock();
+    }
+
+    @Test
+    void aMultiLockThatIsFoundLostStopsRenewingItsOtherKeys() {
+        DistributedLock both = locks.getMultiLock("a", "b");
+        both.lock();
+        locks.getLock("b").forceUnlock();
+        assertThat(both.isHeldByCurrentThread()).isFalse();
+        eventually(() -> !locks.getLock("a").isValid());
+    }
+
+    @Test
+    void aLargeMultiLockThatHasLostAKeyStillReleasesTheOthers() {
+        DistributedLock all = locks.getMultiLock(
+                IntStream.range(0, 200).mapToObj(number -> "k" + number).toArray(String[]::new));
+        all.lock();
+        locks.getLock("k5").forceUnlock();
+        locks.getLock("other").lock();
+        locks.getLock("other").unlock();
+        assertThatThrownBy(all::unlock).isInstanceOf(LockLostException.class);
+        assertThat(server.call("DBSIZE")).isEqualTo(0L);
     }
 
     @Test

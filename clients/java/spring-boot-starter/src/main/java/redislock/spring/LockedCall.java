@@ -4,21 +4,25 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.List;
 import org.aopalliance.intercept.MethodInvocation;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
 import org.jspecify.annotations.Nullable;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import redislock.DistributedLock;
+import redislock.LockException;
 import redislock.LockLostException;
 
 /** One call of a {@link Locked} method, from its grant to its release. */
 final class LockedCall implements TransactionSynchronization {
+    private static final Log LOG = LogFactory.getLog(Locked.class);
     private static final ThreadLocal<Deque<LockedCall>> RUNNING = ThreadLocal.withInitial(ArrayDeque::new);
 
     private final LockedMethod method;
     private final List<String> keys;
     private final DistributedLock lock;
     // They tell this hold from one that the thread takes after losing it.
-    private List<Long> grantedFences = List.of();
+    private List<String> grantedTokens = List.of();
 
     /** The current thread has just taken the lock. */
     LockedCall(LockedMethod method, List<String> keys, DistributedLock lock) {
@@ -47,7 +51,7 @@ final class LockedCall implements TransactionSynchronization {
     @Nullable
     Object runAndRelease(MethodInvocation invocation) throws Throwable {
         // Unlike `finally`, this keeps the method's own exception when the release reports a loss.
-        try (AutoCloseable release = lock::unlock) {
+        try (AutoCloseable release = this::release) {
             return run(invocation);
         }
     }
@@ -65,7 +69,7 @@ final class LockedCall implements TransactionSynchronization {
         Deque<LockedCall> running = RUNNING.get();
         running.push(this);
         try {
-            grantedFences = fences();
+            grantedTokens = lock.tokens();
             Object result = invocation.proceed();
             method.checkFinished(result);
             return result;
@@ -75,17 +79,21 @@ final class LockedCall implements TransactionSynchronization {
     }
 
     private void checkHeld() {
-        if (!lock.isValid() || !fences().equals(grantedFences)) {
+        if (!lock.isValid() || !lock.tokens().equals(grantedTokens)) {
             throw new LockLostException(
                     "%s has lost %s, so its transaction must not commit".formatted(method.name(), Keys.show(keys)));
         }
     }
 
-    private List<Long> fences() {
+    private void release() {
         try {
-            return keys.stream().map(lock::fence).toList();
-        } catch (UnsupportedOperationException redlockHasNone) {
-            return List.of();
+            lock.unlock();
+        } catch (LockException e) {
+            // The caller would take it to mean that the method has not run, and might run it again.
+            LOG.warn(
+                    "%s could not release %s, which will open when its lease ends"
+                            .formatted(method.name(), Keys.show(keys)),
+                    e);
         }
     }
 

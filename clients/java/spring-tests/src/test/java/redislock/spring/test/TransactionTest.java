@@ -9,6 +9,7 @@ import static org.springframework.transaction.TransactionDefinition.ISOLATION_RE
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_SERIALIZABLE;
 import static redislock.spring.test.Apps.until;
 
+import io.lettuce.core.RedisClient;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
@@ -456,6 +457,40 @@ class TransactionTest {
                 }))
                 .isInstanceOf(LockLostException.class);
         assertThat(rows()).isZero();
+    }
+
+    @Test
+    void norDoesItUnderRedlockWhichHasNoFence() {
+        try (RedisClient client = RedisClient.create(redis.uri());
+                RedisLocks own = RedisLocks.builder().buildRedlock(List.of(client));
+                var other = Apps.on(redis, Service.class)
+                        .initializers(context -> context.getBeanFactory().registerSingleton("own", own))
+                        .run()) {
+            JdbcTemplate its = other.getBean(JdbcTemplate.class);
+            its.execute("CREATE TABLE sales (id INT)");
+            Service bean = other.getBean(Service.class);
+            assertThatThrownBy(() -> bean.brief(() -> {
+                        its.execute("INSERT INTO sales VALUES (1)");
+                        redis.call("DEL", "k");
+                        until(() -> !own.getLock("k").isValid());
+                        bean.plain(() -> {});
+                    }))
+                    .isInstanceOf(LockLostException.class);
+            assertThat(its.queryForList("SELECT * FROM sales")).isEmpty();
+        }
+    }
+
+    @Test
+    void aRefusedReleaseDoesNotPassForAMethodThatDidNotRun() {
+        try {
+            service.brief(() -> {
+                write();
+                redis.call("ACL", "SETUSER", "default", "-lock.release");
+            });
+        } finally {
+            redis.call("ACL", "SETUSER", "default", "+lock.release");
+        }
+        assertThat(rows()).isOne();
     }
 
     @Test
