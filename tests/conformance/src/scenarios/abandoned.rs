@@ -1,4 +1,4 @@
-//! Promise 16: no lock is renewed for ever by mistake.
+//! No lock is renewed for ever by mistake.
 
 use super::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Promise 15: a loss ends with its hold.
+//! A loss ends with its hold.
 
 use super::prelude::*;
 

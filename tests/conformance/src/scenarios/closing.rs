@@ -1,4 +1,4 @@
-//! Promise 13: closing ends what the library started, and never opens a lock under running work.
+//! Closing ends what the library started, and never opens a lock under running work.
 
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 

@@ -1,4 +1,4 @@
-//! Promise 2: a wait of d ends by d and one command timeout, whatever the server does.
+//! A wait of d ends by d and one command timeout, whatever the server does.
 
 use super::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Promise 10: a deadlock on one primary is an error.
+//! A deadlock on one primary is an error.
 
 use super::prelude::*;
 

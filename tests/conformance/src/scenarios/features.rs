@@ -1,4 +1,4 @@
-//! Promise 9: everything that the module has is there.
+//! Everything that the module has is there.
 
 use lock_harness::Server;
 

@@ -1,4 +1,4 @@
-//! Promise 14: wherever the user's client reaches the primary, so do locks.
+//! Wherever the user's client reaches the primary, so do locks.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Promise 3: giving up leaves no place and no hold.
+//! Giving up leaves no place and no hold.
 
 use nix::sys::signal::Signal;
 

@@ -1,4 +1,4 @@
-//! Promise 7: a loss is known before anyone else can have the lock.
+//! A loss is known before anyone else can have the lock.
 
 use nix::sys::signal::Signal;
 
@@ -10,12 +10,30 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_paused_holder_knows_when_it_wakes).on_one_server(),
     scenario!(a_deleted_lock_is_noticed_at_the_next_renewal),
     scenario!(a_release_reports_a_loss_and_spares_the_next_holder),
+    scenario!(a_release_finds_an_overwritten_lock_lost).on_one_server(),
+    scenario!(a_downgrade_finds_an_overwritten_lock_lost).on_one_server().needs(&[Feature::Downgrade]),
     scenario!(a_loss_does_not_hide_the_works_own_error).on_one_server().needs(&[Feature::Fail]),
     scenario!(a_lease_counts_from_when_its_poll_was_sent).on_one_server(),
     scenario!(a_grant_that_ran_out_on_its_way_is_asked_for_again).on_one_server(),
     scenario!(a_loss_is_noticed_as_soon_as_a_connection_breaks),
     scenario!(a_loss_is_logged_once).on_one_server().needs(&[Feature::Log]),
 ];
+
+fn a_release_finds_an_overwritten_lock_lost(stage: &mut Stage) {
+    stage.open();
+    stage.owner("a").lock("k");
+    stage.lock("k").conn.ok("SET k data");
+    stage.owner("a").release().fails(Lost);
+}
+
+fn a_downgrade_finds_an_overwritten_lock_lost(stage: &mut Stage) {
+    stage.open();
+    stage.owner("a").lock("k");
+    stage.lock("k").conn.ok("SET k data");
+    // Java's downgrade takes the read lock, which goes on to ask for a new hold, and so reports the key's type.
+    assert!(matches!(stage.owner("a").ask("downgrade", json!({})).error, Some(Lost | Failed)));
+    assert!(!stage.owner("a").is_valid());
+}
 
 fn a_cut_off_holder_knows_before_the_next_is_granted(stage: &mut Stage) {
     stage.open_with_short_lease();

@@ -1,4 +1,4 @@
-//! Promise 12: what retrying cannot cure is an error at once, with a message that names its cause.
+//! What retrying cannot cure is an error at once, with a message that names its cause.
 
 use lock_harness::Server;
 

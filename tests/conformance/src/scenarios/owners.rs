@@ -1,4 +1,4 @@
-//! Promise 1: only the owner re-enters, and its token says who it is.
+//! Only the owner re-enters, and its token says who it is.
 
 use nix::unistd::{Pid, gethostname, getpgid};
 
@@ -7,6 +7,7 @@ use super::prelude::*;
 pub const ALL: &[Scenario] = &[
     scenario!(owners_exclude_each_other),
     scenario!(only_the_owner_reenters).needs(&[Feature::Reentry]),
+    scenario!(a_loss_that_an_inner_release_finds_ends_the_outer_level).on_one_server().needs(&[Feature::Reentry]),
     scenario!(a_task_started_under_a_lock_is_a_new_owner).on_one_server().needs(&[Feature::Client]),
     scenario!(a_token_names_its_host_and_process).on_one_server(),
     scenario!(a_token_starts_with_the_label).on_one_server().needs(&[Feature::Label]),
@@ -39,6 +40,17 @@ fn only_the_owner_reenters(stage: &mut Stage) {
     b.try_lock("k").fails(Busy);
     a.release().ok();
     lock.assert_free();
+}
+
+fn a_loss_that_an_inner_release_finds_ends_the_outer_level(stage: &mut Stage) {
+    stage.open();
+    let a = stage.owner("a");
+    a.lock("k");
+    a.lock("k");
+    stage.lock("k").delete();
+    a.release().fails(Lost);
+    assert!(!a.is_valid());
+    a.release().fails(Lost);
 }
 
 fn a_task_started_under_a_lock_is_a_new_owner(stage: &mut Stage) {

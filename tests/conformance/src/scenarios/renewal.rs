@@ -1,4 +1,4 @@
-//! Promise 6: leases renew themselves, however many there are.
+//! Leases renew themselves, however many there are.
 
 use super::prelude::*;
 

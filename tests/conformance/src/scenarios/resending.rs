@@ -1,4 +1,4 @@
-//! Promise 8: calls are safe to resend, and holds and waits follow their lock.
+//! Calls are safe to resend, and holds and waits follow their lock.
 
 use lock_harness::{Process, wait_until};
 
@@ -11,6 +11,7 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_hold_and_a_wait_follow_a_restart).on_one_server().config("appendonly yes\nappendfsync always"),
     scenario!(a_call_whose_reply_is_lost_counts_once),
     scenario!(a_reentry_whose_reply_is_lost_counts_once).needs(&[Feature::Reentry]),
+    scenario!(a_late_copy_of_an_earlier_call_leaves_the_hold_alone).on_one_server(),
     scenario!(a_closed_idle_connection_costs_nothing),
     scenario!(a_wait_outlasts_a_server_that_refuses_writes).on_one_server(),
     scenario!(a_guarded_call_runs_once_after_an_idle_connection_was_closed).needs(&[Feature::Call]),
@@ -23,6 +24,21 @@ pub const ALL: &[Scenario] = &[
     scenario!(an_unanswered_release_with_a_minimum_hold_is_an_error).on_one_server(),
     scenario!(a_resent_release_that_finds_no_hold_is_no_error).on_one_server(),
 ];
+
+/// A minimum hold that is longer than the lease is checked with a RELEASE.
+fn a_late_copy_of_an_earlier_call_leaves_the_hold_alone(stage: &mut Stage) {
+    stage.open();
+    stage.network.record();
+    stage.owner("a").hold(json!({"key": "k", "min_hold_ms": 60_000}));
+    let mut lock = stage.lock("k");
+    let token = lock.holder().token;
+    let calls = stage.network.calls();
+    assert!(calls.iter().any(|words| words[0] == "LOCK.RELEASE"), "it sent {calls:?}");
+    for words in calls {
+        lock.conn.run(&words.join(" "));
+        assert_eq!(lock.holder().token, token, "after {words:?}");
+    }
+}
 
 fn a_wait_outlasts_a_server_that_refuses_writes(stage: &mut Stage) {
     stage.open();

@@ -1,4 +1,4 @@
-//! Promise 11: several locks at once, all or none.
+//! Several locks at once, all or none.
 
 use super::prelude::*;
 
@@ -6,6 +6,8 @@ pub const ALL: &[Scenario] = &[
     scenario!(all_the_locks_share_one_deadline).on_one_server().needs(&[Feature::Keys]),
     scenario!(a_wait_holds_and_renews_only_earlier_keys).needs(&[Feature::Keys]),
     scenario!(losing_one_lock_is_a_loss).on_one_server().needs(&[Feature::Keys]),
+    scenario!(a_key_that_is_lost_during_the_wait_is_taken_again).on_one_server().needs(&[Feature::Keys]),
+    scenario!(later_keys_are_free_while_an_earlier_ones_node_is_away).on(&[Topology::Cluster]).needs(&[Feature::Keys]),
     scenario!(it_takes_all_or_none).needs(&[Feature::Keys]),
     scenario!(free_locks_cost_one_round_trip).needs(&[Feature::Keys]),
     scenario!(cancelling_gives_back_the_earlier_keys).needs(&[Feature::Keys, Feature::Cancel]),
@@ -21,7 +23,7 @@ fn it_takes_all_or_none(stage: &mut Stage) {
     locks[2].take();
     for wait_ms in [0, 100] {
         a.acquire(json!({"keys": SHUFFLED, "wait_ms": wait_ms})).fails(Busy);
-        [0, 1, 3].into_iter().for_each(|index| locks[index].wait_until_free());
+        [0, 1, 3].into_iter().for_each(|index| locks[index].assert_free());
         locks[2].wait_for_waiters(0);
     }
     locks[2].free();
@@ -87,6 +89,35 @@ fn losing_one_lock_is_a_loss(stage: &mut Stage) {
     assert!(!a.is_valid());
     a.release().fails(Lost);
     locks.iter_mut().for_each(Lock::assert_free);
+}
+
+fn a_key_that_is_lost_during_the_wait_is_taken_again(stage: &mut Stage) {
+    stage.open_with_short_lease();
+    let (a, mut first, mut second) = (stage.owner("a"), stage.lock(KEYS[0]), stage.busy_lock(KEYS[1]));
+    let waiting = a.send("acquire", json!({"keys": KEYS[..2]}));
+    second.wait_for_waiters(1);
+    first.delete();
+    // By then it must know, whether from a renewal or from its clock.
+    sleep(LEASE);
+    second.free();
+    stage.driver.reply(waiting).ok();
+    assert!(a.is_valid() && first.mode() == "exclusive" && second.mode() == "exclusive");
+    a.release().ok();
+}
+
+fn later_keys_are_free_while_an_earlier_ones_node_is_away(stage: &mut Stage) {
+    stage.open();
+    let (a, mut later) = (stage.owner("a"), stage.lock(KEYS[2]));
+    assert_ne!(stage.primary(KEYS[0]).port, stage.primary(KEYS[2]).port);
+    a.hold(json!({"keys": SHUFFLED}));
+    a.release().ok();
+    stage.proxy(KEYS[0]).stall(Requests);
+    let waiting = a.send("acquire", json!({"keys": SHUFFLED}));
+    sleep(TIMEOUT);
+    assert!(becomes_true(TIMEOUT + SLACK, || later.mode() == "free"), "it keeps a later key");
+    stage.network.restore();
+    stage.driver.reply(waiting).ok();
+    a.release().ok();
 }
 
 fn cancelling_gives_back_the_earlier_keys(stage: &mut Stage) {

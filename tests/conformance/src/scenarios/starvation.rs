@@ -1,4 +1,4 @@
-//! Promise 4: waiters cannot starve a holder, and connections are bounded.
+//! Waiters cannot starve a holder, and connections are bounded.
 
 use lock_harness::Proxy;
 

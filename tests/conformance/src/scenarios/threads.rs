@@ -1,4 +1,4 @@
-//! Promise 17: threads are bounded, and a callback's failure costs at most its own hold.
+//! Threads are bounded, and a callback's failure costs at most its own hold.
 
 use std::{fs, thread};
 

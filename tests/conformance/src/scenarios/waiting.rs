@@ -1,4 +1,4 @@
-//! Promise 5: waiting is first come, first served, and a waiter sends nothing until its turn.
+//! Waiting is first come, first served, and a waiter sends nothing until its turn.
 
 use std::fs;
 
