@@ -17,6 +17,7 @@ import java.util.function.ToDoubleFunction;
 import org.openjdk.jmh.results.RunResult;
 import org.openjdk.jmh.runner.Runner;
 import org.openjdk.jmh.runner.RunnerException;
+import org.openjdk.jmh.runner.options.ChainedOptionsBuilder;
 import org.openjdk.jmh.runner.options.OptionsBuilder;
 import org.openjdk.jmh.runner.options.TimeValue;
 import org.openjdk.jmh.runner.options.VerboseMode;
@@ -39,7 +40,7 @@ public final class Comparison {
         if (!PARTS.containsAll(chosen)) {
             throw new IllegalArgumentException("The arguments are --quick, and any of " + PARTS);
         }
-        System.out.println("| What | This library | Redisson | Ratio | Target |\n|---|---|---|---|---|");
+        System.out.println("| What | This library | The other | Ratio | Target |\n|---|---|---|---|---|");
         for (String part : chosen.isEmpty() ? PARTS : chosen) {
             try (TestServer server = TestServer.start()) {
                 switch (part) {
@@ -128,19 +129,9 @@ public final class Comparison {
             throws RunnerException {
         Map<Contender, RunResult> results = new EnumMap<>(Contender.class);
         for (Contender contender : List.of(LIBRARY, RLOCK)) {
-            OptionsBuilder options = new OptionsBuilder();
-            options.include(FreeLocks.class.getName())
+            var options = options(FreeLocks.class, uri, threads)
                     .param("contender", contender.name())
-                    .param("uri", uri)
-                    .addProfiler(ServerCpu.class, "" + primary.port())
-                    .threads(threads)
-                    .forks(isQuick ? 0 : 1)
-                    .warmupIterations(isQuick ? 0 : 1)
-                    .warmupTime(TimeValue.seconds(12))
-                    .measurementIterations(isQuick ? 1 : ROUNDS)
-                    .measurementTime(TimeValue.milliseconds(isQuick ? 200 : 1500))
-                    .shouldFailOnError(true)
-                    .verbosity(VerboseMode.SILENT);
+                    .addProfiler(ServerCpu.class, "" + primary.port());
             results.put(contender, new Runner(options.build()).runSingle());
         }
         print(
@@ -158,6 +149,30 @@ public final class Comparison {
                 LIBRARY,
                 RLOCK,
                 "");
+        // With a replica they would not be confirmed.
+        if (uri.equals(primary.uri())) {
+            RunResult plain =
+                    new Runner(options(PlainCommands.class, uri, threads).build()).runSingle();
+            print(
+                    "Free locks, " + name + ": pairs/s, beside SET NX + DEL on Lettuce",
+                    results.get(LIBRARY).getPrimaryResult().getScore(),
+                    plain.getPrimaryResult().getScore(),
+                    "");
+        }
+    }
+
+    private ChainedOptionsBuilder options(Class<?> benchmark, String uri, int threads) {
+        return new OptionsBuilder()
+                .include(benchmark.getName())
+                .param("uri", uri)
+                .threads(threads)
+                .forks(isQuick ? 0 : 1)
+                .warmupIterations(isQuick ? 0 : 1)
+                .warmupTime(TimeValue.seconds(12))
+                .measurementIterations(isQuick ? 1 : ROUNDS)
+                .measurementTime(TimeValue.milliseconds(isQuick ? 200 : 1500))
+                .shouldFailOnError(true)
+                .verbosity(VerboseMode.SILENT);
     }
 
     private static <T> double median(List<T> samples, ToDoubleFunction<T> figure) {
@@ -166,8 +181,10 @@ public final class Comparison {
 
     private static void print(
             String what, ToDoubleFunction<Contender> figure, Contender own, Contender rival, String target) {
-        double ours = figure.applyAsDouble(own);
-        double theirs = figure.applyAsDouble(rival);
+        print(what, figure.applyAsDouble(own), figure.applyAsDouble(rival), target);
+    }
+
+    private static void print(String what, double ours, double theirs, String target) {
         System.out.printf(
                 Locale.ROOT, "| %s | %,.0f | %,.0f | %.2f | %s |%n", what, ours, theirs, ours / theirs, target);
     }
