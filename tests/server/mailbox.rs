@@ -283,6 +283,20 @@ fn one_token_has_at_most_a_thousand_waiting_calls() {
 }
 
 #[test]
+fn one_hold_has_at_most_a_thousand_calls_that_wait_for_replicas() {
+    let (_server, mut c) = start();
+    let call = |n| format!("LOCK.ACQUIRE k a 60000 DEPTH 1 BLOCK 0 REPLICAS 9 MAILBOX me {n}");
+    c.int("LOCK.ACQUIRE k a 60000");
+    let replies = c.pipeline((1..=1001).map(call));
+    assert!(text(&replies[1000]).starts_with("LOCKLIMIT "));
+    assert_eq!(later(&mut c, &call(1)), box_of(&replies[999]), "a copy still joins its call");
+    c.fails("LOCK.RENEW k a 60000 REPLICAS 9 MAILBOX me renewal", "LOCKLIMIT", "");
+    c.int("LOCK.ACQUIRE other a 60000 DEPTH 1 MAILBOX me other");
+    c.expect("LOCK.RELEASE k a DEPTH 0", "0");
+    c.int("LOCK.ACQUIRE k a 60000 DEPTH 1 MAILBOX me again");
+}
+
+#[test]
 fn a_long_pipeline_is_confirmed_without_blocking_its_connection() {
     let (primary, mut c) = start();
     let _replica = primary.replica("");

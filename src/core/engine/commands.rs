@@ -27,6 +27,7 @@ impl Engine {
     pub fn acquire(&self, server: &impl Server, name: Name, request: &Acquire) -> Result<Outcome, Failure> {
         let Some(address) = request.mailbox else { return self.run_acquire(server, name, request, None) };
         self.run_for_mailbox(server, (address, ("acquire", name, request.token)), |connection| {
+            self.require_room_for_call(server, name, request.token)?;
             let block = request.block.map(|(_, block_ms)| (connection, block_ms));
             self.run_acquire(server, name, &Acquire { block, ..request.clone() }, Some(connection))
         })
@@ -82,6 +83,7 @@ impl Engine {
         let Some(address) = request.mailbox else { return self.run_renew(server, name, request, None) };
         let call = ("renew", name, request.token);
         self.run_for_mailbox(server, (address, call), |connection| {
+            self.require_room_for_call(server, name, request.token)?;
             self.run_renew(server, name, request, Some(connection))
         })
     }
@@ -141,6 +143,17 @@ impl Engine {
             },
         );
         verdict.inspect_err(|refusal| self.stats.count_refusal(*refusal))
+    }
+
+    /// Connections limit the other calls that can wait on a hold.
+    fn require_room_for_call(&self, server: &impl Server, name: Name, token: &[u8]) -> Result<(), Refusal> {
+        if !self.watchlist.borrow().has_full_holds() {
+            return Ok(());
+        }
+        match self.inspect(server, name, |view| Ok(view.hold(token, None).ok().map(|hold| hold.fence))) {
+            Ok(Some(fence)) if self.watchlist.borrow().is_full(fence) => Err(Refusal::PlaceFull),
+            _ => Ok(()),
+        }
     }
 
     /// At the memory limit nothing new is taken, but no waiter loses its place for asking again.

@@ -9,6 +9,9 @@ use super::id::LockId;
 use super::shrink::Shrink;
 use crate::lock::{Depth, Fence, Hold, Holds, Name, Token};
 
+/// Otherwise a faulty client could use any amount of memory on one hold, whose end would then answer them all at once.
+const MAX_WATCHES: usize = 1000;
+
 /// One reply's interest in a hold, from the step that made the lease. `release` or `undo` must end it.
 #[must_use]
 pub struct Watch {
@@ -48,6 +51,8 @@ struct Watched {
 #[derive(Default)]
 pub struct Watchlist {
     holds: HashMap<Fence, Watched>,
+    /// How many of them have reached `MAX_WATCHES`.
+    full: usize,
     undos: VecDeque<(Watch, Depth)>,
 }
 
@@ -55,6 +60,14 @@ impl Watchlist {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.holds.is_empty()
+    }
+
+    pub fn has_full_holds(&self) -> bool {
+        self.full > 0
+    }
+
+    pub fn is_full(&self, fence: Fence) -> bool {
+        self.holds.get(&fence).is_some_and(|watched| watched.watches >= MAX_WATCHES)
     }
 
     pub fn watch(&mut self, name: Name, hold: &Hold, reports_depth: bool) -> Watch {
@@ -67,11 +80,13 @@ impl Watchlist {
         });
         watched.db.take_if(|db| *db != name.db);
         watched.watches += 1;
+        self.full += usize::from(watched.watches == MAX_WATCHES);
         Watch { lock: name.into(), token: hold.token.clone(), fence: hold.fence, reports_depth, began: watched.counts }
     }
 
     pub fn release(&mut self, watch: &Watch) {
         if let Entry::Occupied(mut watched) = self.holds.entry(watch.fence) {
+            self.full -= usize::from(watched.get().watches == MAX_WATCHES);
             watched.get_mut().watches -= 1;
             if watched.get().watches == 0 {
                 watched.remove();
