@@ -25,7 +25,7 @@ use arguments::Arguments;
 use events::Events;
 use guardian::Guardian;
 use job::{End, Job};
-use outcome::{CANNOT_RUN, LOST, NOT_FOUND, Outcome, USAGE, fail, say, status_of};
+use outcome::{CANNOT_RUN, LOST, NOT_FOUND, Outcome, USAGE, fail, say};
 
 fn main() -> ExitCode {
     if guardian::is_this_process() {
@@ -90,9 +90,7 @@ fn run_locked<A: Send + 'static>(
     }
     // So that the minimum also holds if this host crashes.
     if let Some(min_hold) = min_hold.filter(|span| *span > arguments.lease()) {
-        guard
-            .renew(min_hold)
-            .map_err(|error| fail(status_of(&error), format_args!("cannot keep --min-hold: {error}")))?;
+        wait::lengthen(&guard, min_hold, events)?;
     }
 
     let mut job = Command::new(&command[0]);

@@ -55,6 +55,24 @@ pub fn acquire<A: Send + 'static>(
     }
 }
 
+/// It tries for as long as the hold lasts, since giving up would leave the lock closed with the command not run.
+pub fn lengthen<A>(guard: &OwnedGuard<A>, min_hold: Duration, events: &Events) -> Result<(), Outcome> {
+    loop {
+        match guard.renew(min_hold) {
+            Ok(()) => return Ok(()),
+            Err(Error::Unavailable(_) | Error::NotReplicated(_)) => {}
+            Err(error) => return Err(fail(status_of(&error), format_args!("cannot keep --min-hold: {error}"))),
+        }
+        while let Some(event) = events.next(Duration::ZERO) {
+            match event {
+                Event::Signal(signal) if FATAL.contains(&signal) => return Err(Outcome::Signal(signal)),
+                Event::Signal(nix::sys::signal::SIGTSTP) => suspend(false),
+                _ => {}
+            }
+        }
+    }
+}
+
 fn ask<A>(client: &Client, key: &[u8], terms: Terms<A>, wait: Option<Duration>) -> Result<OwnedGuard<A>, Error> {
     if let Some(wait) = wait {
         return client.acquire(key, terms.wait(wait));

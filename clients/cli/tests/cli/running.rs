@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use lock_harness::{Server, project_root};
+use lock_harness::{Direction, Proxy, Server, project_root, wait_until};
 
 use crate::support::{BINARY, Run, expect, redis_lock};
 
@@ -116,6 +116,21 @@ fn a_minimum_hold_outlasts_a_crash() {
     run.line();
     run.process.kill();
     assert!(server.conn().int("PTTL k") > 500_000);
+}
+
+#[test]
+fn a_stall_while_the_minimum_hold_is_set_does_not_cost_the_run() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port);
+    proxy.stall_at("LOCK.RENEW", Direction::Replies);
+    let url = proxy.url();
+    let running = std::thread::spawn(move || expect(&mut redis_lock(&url, "--min-hold 600 k true"), 0, ""));
+    wait_until("the renewal is sent", || proxy.keeps_back(Direction::Replies));
+    proxy.stall(Direction::Replies);
+    // Longer than a command is given.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    proxy.resume(Direction::Replies);
+    running.join().unwrap();
 }
 
 #[test]
