@@ -342,3 +342,15 @@ def test_lock_all_gives_back_a_later_lock_once_an_earlier_ones_node_has_cost_it_
             of_b.free("b")
             eventually(lambda: of_b.is_free("b"))
         assert taking.result()
+
+
+def test_a_minimum_hold_is_checked_before_any_lock_is_taken(server):
+    held_at_checks = []
+
+    def relay(request, forward):
+        if b"MINHOLD" in request:
+            held_at_checks.append(server.admin.exists("a", "b"))
+        return forward()
+
+    with proxy(server, relay) as client, Locks(client) as locks, locks.lock_all(["a", "b"], min_hold=60):
+        assert held_at_checks == [0]

@@ -60,6 +60,8 @@ class Acquisition:
 
     async def _take_all(self) -> None:
         block, session = self._block, self._session
+        if min_hold := self._terms.min_hold:
+            await self._check_min_hold(min_hold)
         for tries_left in range(_MAX_FALSE_STARTS, -1, -1):
             try:
                 await self._take(await self._reenter())
@@ -67,22 +69,24 @@ class Acquisition:
             except _FalseStart as lost:
                 if not tries_left or now() >= self._until:
                     raise LockLost(f"The lock {lost} was granted, but lost before the work began") from None
-            await _wait_for(self._cancel_requests() + block.start_over(), self._deadline)
+            await _wait_for(self._cancel_requests() + block.start_over(), self._command_deadline())
             self._fresh.clear()
-        if min_hold := self._terms.min_hold:
-            # This changes nothing. But if the server would refuse the release, the caller hears it before the work.
-            first = next(iter(block.leases.values()))
-            await block.ask(
-                first, self._track(Call(session.router, first.release(2**31 - 1, min_hold), self._deadline))
-            )
-            for lease in block.leases.values():
-                lease.min_hold = max(lease.min_hold, min_hold)
         if session.scheduler.stalled:
             await self._wait_for_renewer()
         with session.mutex:
             # A re-entered hold can end during the wait for another lock, and any hold while a reply is late.
             if loss := block.loss():
                 raise loss
+            if min_hold:
+                for lease in block.leases.values():
+                    lease.min_hold = max(lease.min_hold, min_hold)
+
+    async def _check_min_hold(self, min_hold: float) -> None:
+        """The server would refuse it only at the release, after the work. So this releases what nobody holds."""
+        command = b"LOCK.RELEASE", self._keys[0], self._session.new_token(), b"MINHOLD", millis(min_hold)
+        reply = await self._track(Call(self._session.router, command, self._deadline)).run()
+        if not isinstance(reply, LockLost):
+            integer(reply)
 
     async def _reenter(self) -> list[bytes]:
         """Returns the keys that the owner does not hold."""
@@ -132,7 +136,7 @@ class Acquisition:
         count = next((index for index, call in enumerate(calls) if type(call.reply) is not int), len(calls))
         for call in calls[:count]:
             await self._adopt(call)
-        await _wait_for(self._cancel_requests(), min(self._deadline, self._session.deadline(now())))
+        await _wait_for(self._cancel_requests(), self._command_deadline())
         return count
 
     async def _wait_for_grant(self, key: bytes) -> Call:
@@ -198,11 +202,14 @@ class Acquisition:
 
     async def _wait_for_renewer(self) -> None:
         """No work begins without the thread that renews, unless Python is exiting and will never start one."""
-        scheduler, until = self._session.scheduler, min(self._deadline, self._session.deadline(now()))
+        scheduler, until = self._session.scheduler, self._command_deadline()
         while scheduler.timer.is_stalled() and threading.main_thread().is_alive():
             if now() > until:
                 raise RuntimeError("Cannot start the thread that would renew the lock")
             await scheduler.pause()
+
+    def _command_deadline(self) -> float:
+        return min(self._deadline, self._session.deadline(now()))
 
     def _track(self, call: Call) -> Call:
         self._calls.append(call)
