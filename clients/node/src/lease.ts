@@ -54,6 +54,7 @@ export class Lease {
   #timerAt = Infinity;
   /** The renewal that is under way. */
   #renewal: Call | undefined;
+  #renewed: Promise<void> | undefined;
   #obstacle: Fault | undefined;
   #loss: LockLostError | undefined;
   #lossListeners: ((loss: LockLostError) => void)[] = [];
@@ -108,16 +109,18 @@ export class Lease {
 
   /** The outcome shows in the lease's state. If it is not being renewed, this only checks that the server still has it. */
   renew(): Promise<void> | undefined {
-    if (this.#renewal || this.remainingMs() === 0) return undefined;
+    if (this.remainingMs() === 0) return undefined;
+    if (this.#renewal) return this.#renewed;
     const { session, terms, key } = this.owner;
     this.#renewal = new Call(session, key);
     this.#renewAt = nextRenewal(now() + 1, terms.leaseMs);
-    return this.#renewal
+    this.#renewed = this.#renewal
       .send(() => renewal(this.owner, this.fence, this.#isRenewed ? terms.leaseMs : 1))
       .then(
         (answer) => this.#onRenewed(answer),
         (fault) => this.#onNotRenewed(fault),
       );
+    return this.#renewed;
   }
 
   /** Rejects if the hold was lost. Without an answer, the command is resent for as long as the lease may last. */

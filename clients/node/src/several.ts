@@ -52,7 +52,7 @@ async function tryAll(wait: Wait, names: string[], leases: Lease[]): Promise<voi
   await Promise.all(later);
 }
 
-/** Returns false if one stayed busy. */
+/** Returns false if one stayed busy, or the caller has given up. */
 async function waitForRest(wait: Wait, names: string[], leases: Lease[], enclosing: readonly Lease[]) {
   for (const name of names.slice(leases.length)) {
     if (now() >= wait.until) return false;
@@ -61,6 +61,5 @@ async function waitForRest(wait: Wait, names: string[], leases: Lease[], enclosi
     leases.push(...granted);
   }
   // The earlier ones may have been deleted since their last renewal, and a fixed lease counts from here.
-  await Promise.all(leases.slice(0, -1).map((lease) => lease.renew()));
-  return true;
+  return wait.outlasts(Promise.all(leases.slice(0, -1).map((lease) => lease.renew())));
 }

@@ -17,6 +17,7 @@ export class Wait {
   /** The caller has been told that it failed, so whatever is still granted must be given back. */
   isAbandoned = false;
   readonly #names: string | readonly string[];
+  #onAbandon: (() => void) | undefined;
   #fail: ((reason: unknown) => void) | undefined;
 
   /** Throws if it may not begin. */
@@ -67,8 +68,17 @@ export class Wait {
     });
   }
 
+  /** Resolves to false if the wait is abandoned first. */
+  outlasts(task: Promise<unknown>): Promise<boolean> {
+    return new Promise((resolve) => {
+      this.#onAbandon = () => resolve(false);
+      void task.then(() => resolve(true));
+    });
+  }
+
   abandon(reason: unknown): void {
     this.isAbandoned = true;
+    this.#onAbandon?.();
     for (const call of this.calls) call.abandon();
     this.#fail?.(reason);
   }
