@@ -60,7 +60,7 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 		ctx, cancel = context.WithDeadlineCause(ctx, waitUntil.Add(s.timeout), ErrUnavailable)
 		defer cancel()
 	}
-	for starts := 1; ; starts++ {
+	for {
 		o := &owner{settings: s, locks: l, waitUntil: waitUntil}
 		o.holding, _ = ctx.Value(holdingKey{}).([]string)
 		o.alive, o.endAlive = context.WithCancelCause(context.Background())
@@ -72,7 +72,7 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 			return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
 		}
 		o.giveBack(ctx, err)
-		if failure != nil || starts == maxLateGrants {
+		if failure != nil {
 			return nil, err
 		}
 	}
@@ -144,7 +144,7 @@ func (o *owner) tryAll(ctx context.Context, keys []string) (err error) {
 	for i, key := range keys {
 		leases[i] = o.newLease(key)
 		calls[i] = o.acquireCall(leases[i], false)
-		calls[i].givesWay = !o.hasWait || o.wait > 0
+		calls[i].givesWay = true
 	}
 	o.locks.start(ctx, calls...)
 	for i, lease := range leases {

@@ -26,7 +26,7 @@ type call struct {
 	isLeased  bool
 	lease     time.Duration // That of an ACQUIRE. RENEW replies with its own.
 	waits     bool
-	givesWay  bool      // A failure counts as a busy lock, so that later keys do not stay held through an outage.
+	givesWay  bool      // While the wait lasts, a failure counts as busy, so that later keys do not stay held.
 	waitUntil time.Time // Zero for no limit.
 	holding   []string
 	id        string
@@ -147,7 +147,8 @@ func (c *call) finish(ctx context.Context) (answer, error) {
 			return answer{}, fmt.Errorf("the command may or may not have run: %w", reply.err)
 		}
 		c.failure, c.resent = reply.err, c.resent || mayHaveRun || c.isLeased
-		if c.redirect = c.locks.adapter.react(request.node, reply.err); c.givesWay {
+		c.redirect = c.locks.adapter.react(request.node, reply.err)
+		if c.givesWay && (c.waitUntil.IsZero() || time.Now().Before(c.waitUntil)) {
 			return answer{}, ErrBusy
 		}
 		select {

@@ -106,7 +106,8 @@ fn a_key_that_is_lost_during_the_wait_is_taken_again(stage: &mut Stage) {
 }
 
 fn later_keys_are_free_while_an_earlier_ones_node_is_away(stage: &mut Stage) {
-    stage.open();
+    // A stalled try can arrive after its CANCEL, and then holds its key for a lease.
+    stage.open_with(json!({"lease_ms": 10_000}));
     let (a, mut later) = (stage.owner("a"), stage.lock(KEYS[2]));
     assert_ne!(stage.primary(KEYS[0]).port, stage.primary(KEYS[2]).port);
     a.hold(json!({"keys": SHUFFLED}));
