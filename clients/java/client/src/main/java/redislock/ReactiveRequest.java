@@ -75,6 +75,8 @@ public final class ReactiveRequest {
         private final CompletableFuture<Optional<Hold>> grant;
         /** The subscription, and the thread that is starting the work: a cancellation cannot stop that. */
         private final AtomicInteger users = new AtomicInteger(1);
+        /** Nor can a loss, so the release waits for this. */
+        private volatile CompletableFuture<Boolean> start = CompletableFuture.completedFuture(true);
 
         Run(CompletableFuture<Optional<Hold>> grant) {
             this.grant = grant;
@@ -83,11 +85,13 @@ public final class ReactiveRequest {
         <T> Flux<T> guard(Hold hold, Function<? super Hold, ? extends Publisher<T>> work) {
             Publisher<T> started = subscriber -> {
                 boolean isWanted = users.getAndUpdate(count -> count == 0 ? 0 : count + 1) > 0;
+                start = new CompletableFuture<>();
                 try {
                     // The hold can be lost while its grant waits for a worker.
                     Flux.defer(() -> isWanted && hold.isValid() ? work.apply(hold) : Flux.<T>empty())
                             .subscribe(subscriber);
                 } finally {
+                    start.complete(true);
                     if (isWanted) {
                         leave();
                     }
@@ -96,7 +100,7 @@ public final class ReactiveRequest {
             CompletableFuture<Boolean> lost = new CompletableFuture<>();
             hold.onLost(loss -> lost.complete(true));
             // The release reports the loss.
-            Mono<Void> release = Mono.fromFuture(hold::closeAsync, true);
+            Mono<Void> release = Mono.fromFuture(() -> start, true).then(Mono.fromFuture(hold::closeAsync, true));
             return Flux.from(started)
                     .takeUntilOther(Mono.fromFuture(lost, true))
                     .onErrorResume(error -> release.doOnError(error::addSuppressed)

@@ -22,7 +22,7 @@ final class ThreadHolds {
     static final class Entry {
         final Lease lease;
         /** The locks over several keys through which it has been entered, oldest first. */
-        final List<Group> groups = new ArrayList<>(0);
+        private final List<Group> groups = new ArrayList<>(0);
         /** The thread has been told that it does not hold the lock, so it may never unlock it. */
         boolean isDisowned;
         /** It is lost, and the server has been told to drop it. */
@@ -59,6 +59,12 @@ final class ThreadHolds {
             counts.merge(mode, change, Integer::sum);
         }
 
+        boolean hasOnlyDisownedLevels() {
+            return depth() > 0
+                    && !groups.isEmpty()
+                    && groups.stream().filter(group -> group.isDisowned).count() >= depth();
+        }
+
         /** A fixed lease is often left to run out. But a group's unlock needs all of its entries. */
         private boolean isForgettable() {
             return (isDisowned || !lease.terms().isRenewed())
@@ -69,10 +75,12 @@ final class ThreadHolds {
 
     /** The holds that one call took together. */
     static final class Group {
-        final List<String> keys;
-        final List<Entry> entries;
+        private final List<String> keys;
+        private final List<Entry> entries;
         /** So many of the first entries are known to have ended. */
         private int ended;
+        /** The thread has been told that it does not hold the lock, so it may never unlock it. */
+        private boolean isDisowned;
 
         private Group(List<String> keys, List<Entry> entries) {
             this.keys = keys;
@@ -94,6 +102,18 @@ final class ThreadHolds {
                     return;
                 }
             }
+        }
+
+        /** Marks the groups with these keys that have lost one, and gives their entries. */
+        static List<Entry> disown(List<String> keys, List<Entry> entries) {
+            List<Group> lost = entries.stream()
+                    .flatMap(entry -> entry.groups.stream())
+                    .distinct()
+                    .filter(group ->
+                            group.keys.equals(keys) && !group.entries.stream().allMatch(Entry::isValid))
+                    .toList();
+            lost.forEach(group -> group.isDisowned = true);
+            return lost.stream().flatMap(group -> group.entries.stream()).toList();
         }
 
         private boolean isOver() {

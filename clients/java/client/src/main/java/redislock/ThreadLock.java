@@ -98,7 +98,9 @@ final class ThreadLock implements DistributedLock {
         Blocking.checkThread();
         List<ThreadHolds.Entry> entries = heldEntries(keys);
         ThreadHolds.Group.leave(keys, entries);
-        Blocking.succeed(leave(entries));
+        CompletableFuture<Optional<Fault>> left = leave(entries);
+        entries.forEach(this::loseIfNoUnlockWillCome);
+        Blocking.succeed(left);
     }
 
     @Override
@@ -126,20 +128,8 @@ final class ThreadLock implements DistributedLock {
                     .min()
                     .orElse(0);
         }
-        List<ThreadHolds.Entry> lost =
-                entries.stream().filter(entry -> !entry.isValid()).toList();
-        lost.forEach(entry -> entry.isDisowned = true);
-        // The caller will not unlock, so the keys that it took together with a lost one must not be renewed for ever.
-        lost.stream()
-                .flatMap(entry -> entry.groups.stream())
-                .distinct()
-                .filter(group -> group.keys.equals(keys))
-                .flatMap(group -> group.entries.stream())
-                .filter(entry -> entry.count(terms.mode()) == entry.depth())
-                .forEach(entry -> {
-                    entry.isDisowned = true;
-                    session.loop.execute(() -> entry.lease.lose("another of its keys was lost"));
-                });
+        entries.stream().filter(entry -> !entry.isValid()).forEach(entry -> entry.isDisowned = true);
+        ThreadHolds.Group.disown(keys, entries).forEach(this::loseIfNoUnlockWillCome);
         return 0;
     }
 
@@ -345,6 +335,14 @@ final class ThreadLock implements DistributedLock {
             lease.release(
                     Objects.requireNonNull(depths.get(lease)), lease.terms().minHoldMs(), then);
         });
+    }
+
+    /** Otherwise it would be renewed for as long as the thread lives. */
+    private void loseIfNoUnlockWillCome(ThreadHolds.Entry entry) {
+        if (entry.hasOnlyDisownedLevels()) {
+            entry.isDisowned = true;
+            session.loop.execute(() -> entry.lease.lose("another of its keys was lost"));
+        }
     }
 
     private void count(ThreadHolds.Entry entry, int change) {

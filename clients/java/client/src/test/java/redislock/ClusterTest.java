@@ -36,7 +36,7 @@ class ClusterTest {
             ofB.freeze();
             WithServer.inThread(deletion);
             DistributedLock both = locks.getMultiLock("a", "b");
-            both.lock();
+            both.lockInterruptibly();
             assertThat(deletion.get()).isEqualTo(1L);
             assertThat(both.isValid()).isTrue();
             both.unlock();

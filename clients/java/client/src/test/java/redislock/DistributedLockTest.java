@@ -219,6 +219,30 @@ class DistributedLockTest extends WithServer {
     }
 
     @Test
+    void itDoesSoAlsoIfTheLostKeyWasTakenAndLostAgain() {
+        DistributedLock both = locks.getMultiLock("a", "b");
+        both.lock();
+        locks.getLock("b").forceUnlock();
+        locks.getLock("b").lock();
+        locks.getLock("b").forceUnlock();
+        assertThat(both.isHeldByCurrentThread()).isFalse();
+        eventually(() -> !locks.getLock("a").isValid());
+    }
+
+    @Test
+    void itSparesAnEnclosingHoldUntilThatIsUnlocked() {
+        DistributedLock outer = locks.getLock("a");
+        outer.lock();
+        DistributedLock both = locks.getMultiLock("a", "b");
+        both.lock();
+        locks.getLock("b").forceUnlock();
+        assertThat(both.isHeldByCurrentThread()).isFalse();
+        outer.renew(Duration.ofSeconds(30));
+        outer.unlock();
+        eventually(() -> !outer.isValid());
+    }
+
+    @Test
     void aLargeMultiLockThatHasLostAKeyStillReleasesTheOthers() {
         DistributedLock all = locks.getMultiLock(
                 IntStream.range(0, 200).mapToObj(number -> "k" + number).toArray(String[]::new));

@@ -157,4 +157,31 @@ class ReactiveRequestTest extends WithServer {
         mayEnd.complete(true);
         eventually(() -> mode().equals("free"));
     }
+
+    @Test
+    void norDoesTheLossOfAnotherKey() throws Exception {
+        takeAsRival("k");
+        CompletableFuture<Boolean> started = new CompletableFuture<>();
+        CompletableFuture<Boolean> told = new CompletableFuture<>();
+        CompletableFuture<Boolean> mayEnd = new CompletableFuture<>();
+        CompletableFuture<Boolean> outcome = locks.request("a", "k")
+                .lease(Duration.ofSeconds(3))
+                .reactive()
+                .mono(hold -> {
+                    hold.onLost(loss -> told.complete(true));
+                    started.complete(true);
+                    return Mono.just(mayEnd.join());
+                })
+                .toFuture();
+        server.call("DEL", "k");
+        started.get();
+        server.call("DEL", "a");
+        told.get();
+        Object end = server.call("PEXPIRETIME", "k");
+        eventually(() -> !server.call("PEXPIRETIME", "k").equals(end));
+        assertThat(mode()).isEqualTo("exclusive");
+        mayEnd.complete(true);
+        assertThatThrownBy(outcome::get).hasCauseInstanceOf(LockLostException.class);
+        assertThat(mode()).isEqualTo("free");
+    }
 }

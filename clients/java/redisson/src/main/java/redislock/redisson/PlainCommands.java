@@ -1,6 +1,7 @@
 package redislock.redisson;
 
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.SetArgs;
 import io.lettuce.core.api.sync.RedisCommands;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Param;
@@ -33,7 +34,7 @@ public class PlainCommands {
     @Benchmark
     public void setAndDelete(ThreadParams thread) {
         String key = "plain:" + thread.getThreadIndex();
-        commands.setnx(key, "token");
+        commands.set(key, "token", SetArgs.Builder.nx());
         commands.del(key);
     }
 }

@@ -89,12 +89,16 @@ final class LockedCall implements TransactionSynchronization {
         try {
             lock.unlock();
         } catch (LockException e) {
-            // The caller would take it to mean that the method has not run, and might run it again.
-            LOG.warn(
-                    "%s could not release %s, which will open when its lease ends"
-                            .formatted(method.name(), Keys.show(keys)),
-                    e);
+            logFailedRelease(method, keys, e);
         }
+    }
+
+    /** If it were thrown, the caller would take it to mean that the method has not run, and might run it again. */
+    static void logFailedRelease(LockedMethod method, List<String> keys, LockException e) {
+        LOG.warn(
+                "%s could not release %s, which will open when its lease ends"
+                        .formatted(method.name(), Keys.show(keys)),
+                e);
     }
 
     @Override

@@ -3,6 +3,7 @@ package redislock.spring;
 import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.reactivestreams.Publisher;
 import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.aop.interceptor.ExposeInvocationInterceptor;
@@ -11,6 +12,7 @@ import org.springframework.transaction.NoTransactionException;
 import org.springframework.transaction.reactive.TransactionSynchronizationManager;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import redislock.LockException;
 import redislock.LockRequest;
 
 /** One call of a {@link Locked} method that returns a {@code Mono} or a {@code Flux}. Each subscription runs the method. */
@@ -19,7 +21,16 @@ record ReactiveCall(LockedMethod method, ProxyMethodInvocation invocation, List<
     /** The release could not follow the commit of a caller's transaction, so joining one is refused. */
     Publisher<?> under(LockRequest request, Duration waitTime, boolean wouldJoin) {
         Mono<Object> ifBusy = Mono.fromRunnable(() -> method.answerBusy(keys, waitTime));
-        Flux<Object> locked = request.reactive().flux(waitTime, hold -> proceed(), ifBusy);
+        Flux<Object> locked = Flux.defer(() -> {
+            AtomicBoolean hasRun = new AtomicBoolean();
+            return request.reactive()
+                    .flux(waitTime, hold -> proceed().doOnComplete(() -> hasRun.set(true)), ifBusy)
+                    .onErrorResume(
+                            LockException.class,
+                            error -> hasRun.get()
+                                    ? Mono.fromRunnable(() -> LockedCall.logFailedRelease(method, keys, error))
+                                    : Mono.error(error));
+        });
         Flux<Object> checked = wouldJoin ? refuseOpenTransaction().thenMany(locked) : locked;
         return method.returnsMono() ? checked.singleOrEmpty() : checked;
     }

@@ -11,6 +11,7 @@ import org.springframework.dao.CannotAcquireLockException;
 import redislock.DistributedLock;
 import redislock.LockException;
 import redislock.LockRequest;
+import redislock.LockUnavailableException;
 import redislock.RedisLocks;
 
 /**
@@ -89,7 +90,7 @@ class RegistryLock implements Lock {
         LongSupplier left = () -> waitNanos - (System.nanoTime() - startedAt);
         try {
             if (occupants.isCurrentThread(key)) {
-                lock.renew(ttl);
+                renewWithin(left, lock, ttl);
                 return occupants.tryEnter(key);
             }
             while (attempt.on(lock, left.getAsLong())) {
@@ -105,6 +106,23 @@ class RegistryLock implements Lock {
             return false;
         } catch (LockException | IllegalMonitorStateException e) {
             throw new CannotAcquireLockException("Could not lock: " + e.getMessage(), e);
+        }
+    }
+
+    /** A re-entry outlasts an outage, as a first entry does. The end of the lease ends it too. */
+    private static void renewWithin(LongSupplier nanosLeft, DistributedLock lock, Duration ttl)
+            throws InterruptedException {
+        while (true) {
+            try {
+                lock.renew(ttl);
+                return;
+            } catch (LockUnavailableException e) {
+                if (nanosLeft.getAsLong() <= 0) {
+                    throw e;
+                } else if (Thread.interrupted()) {
+                    throw new InterruptedException();
+                }
+            }
         }
     }
 

@@ -107,7 +107,7 @@ public final class ModuleLockProvider implements ExtensibleLockProvider {
                 hold.close(atLeast.toMillis() > 0 ? extendedAfter.plus(atLeast) : Duration.ZERO);
             } catch (LockLostException e) {
                 LOG.warn("The job " + lockConfiguration.getName() + " outlasted its lock, so it may have run twice", e);
-            } catch (LockUnavailableException e) {
+            } catch (LockException e) {
                 LOG.warn("The job " + lockConfiguration.getName() + " may stay locked until lockAtMostFor", e);
             }
         }

@@ -112,6 +112,18 @@ class ModuleLockProviderTest {
         next.unlock();
     }
 
+    @Test
+    void aRefusedReleaseDoesNotHideTheJobsOwnOutcome() {
+        SimpleLock lock = Kind.NEW.lock().orElseThrow();
+        redis.call("ACL", "SETUSER", "default", "-lock.release");
+        try {
+            lock.unlock();
+        } finally {
+            redis.call("ACL", "SETUSER", "default", "+lock.release");
+        }
+        assertThat(left()).isPositive();
+    }
+
     @ParameterizedTest
     @EnumSource
     void anExtensionCountsBothTimesFromNow(Kind kind) {

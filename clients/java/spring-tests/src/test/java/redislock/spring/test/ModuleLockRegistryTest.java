@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static redislock.spring.test.Apps.onAnotherThread;
 import static redislock.spring.test.Apps.until;
 
+import io.lettuce.core.RedisClient;
 import java.time.Duration;
 import java.util.ConcurrentModificationException;
 import java.util.List;
@@ -95,6 +96,22 @@ class ModuleLockRegistryTest {
         registry.obtain("k").unlock();
         assertThat(isFree()).isTrue();
         assertThatIllegalStateException().isThrownBy(registry.obtain("k")::unlock);
+    }
+
+    @Test
+    void reenteringOutlastsAStall() {
+        try (RedisClient client = RedisClient.create(redis.uri());
+                RedisLocks impatient = RedisLocks.builder()
+                        .commandTimeout(Duration.ofSeconds(1))
+                        .build(client)) {
+            Lock lock = new ModuleLockRegistry(impatient, "app").obtain("k");
+            lock.lock();
+            redis.call("CLIENT", "PAUSE", "1500", "WRITE");
+            lock.lock();
+            lock.unlock();
+            assertThat(isFree()).isFalse();
+            lock.unlock();
+        }
     }
 
     @ParameterizedTest

@@ -120,6 +120,17 @@ class ReactiveTest {
     }
 
     @Test
+    void aRefusedReleaseDoesNotPassForAMethodThatDidNotRun() {
+        try {
+            assertThat(service.one(() -> Mono.just(redis.call("ACL", "SETUSER", "default", "-lock.release")))
+                            .block())
+                    .isEqualTo("OK");
+        } finally {
+            redis.call("ACL", "SETUSER", "default", "+lock.release");
+        }
+    }
+
+    @Test
     void aBusyLockIsAnErrorOrIsSkipped() {
         redis.call("LOCK.ACQUIRE", "k", "rival", "600000");
         assertThatThrownBy(service.one(Mono::empty)::block)
