@@ -94,12 +94,14 @@ final class ThreadHolds {
 
         /** Ends the latest group with these keys. There is none if they were locked one by one. */
         static void leave(List<String> keys, List<Entry> entries) {
-            List<Group> open = entries.get(0).groups;
-            for (int index = open.size() - 1; index >= 0; index--) {
-                Group group = open.get(index);
-                if (group.keys.equals(keys)) {
-                    group.entries.forEach(entry -> entry.groups.remove(group));
-                    return;
+            // Any of them may be a later hold, which the thread has taken after a loss.
+            for (Entry member : entries) {
+                for (int index = member.groups.size() - 1; index >= 0; index--) {
+                    Group group = member.groups.get(index);
+                    if (group.keys.equals(keys)) {
+                        group.entries.forEach(entry -> entry.groups.remove(group));
+                        return;
+                    }
                 }
             }
         }
@@ -111,6 +113,8 @@ final class ThreadHolds {
                     .distinct()
                     .filter(group ->
                             group.keys.equals(keys) && !group.entries.stream().allMatch(Entry::isValid))
+                    // Otherwise it has been unlocked key by key.
+                    .filter(group -> group.entries.stream().allMatch(entry -> entry.depth() > 0))
                     .toList();
             lost.forEach(group -> group.isDisowned = true);
             return lost.stream().flatMap(group -> group.entries.stream()).toList();

@@ -243,6 +243,35 @@ class DistributedLockTest extends WithServer {
     }
 
     @Test
+    void unlockingItAfterAllSparesTheEnclosingHoldToo() {
+        DistributedLock outer = locks.getLock("b");
+        outer.lock();
+        DistributedLock both = locks.getMultiLock("a", "b");
+        both.lock();
+        locks.getLock("a").forceUnlock();
+        assertThat(both.isHeldByCurrentThread()).isFalse();
+        locks.getLock("a").lock();
+        both.unlock();
+        outer.renew(Duration.ofSeconds(30));
+        outer.unlock();
+    }
+
+    @Test
+    void aMultiLockThatWasUnlockedKeyByKeyNoLongerCounts() {
+        DistributedLock outer = locks.getLock("a");
+        outer.lock();
+        DistributedLock both = locks.getMultiLock("a", "b");
+        both.lock();
+        locks.getLock("a").unlock();
+        locks.getLock("b").unlock();
+        both.lock();
+        locks.getLock("b").forceUnlock();
+        assertThat(both.isHeldByCurrentThread()).isFalse();
+        outer.renew(Duration.ofSeconds(30));
+        outer.unlock();
+    }
+
+    @Test
     void aLargeMultiLockThatHasLostAKeyStillReleasesTheOthers() {
         DistributedLock all = locks.getMultiLock(
                 IntStream.range(0, 200).mapToObj(number -> "k" + number).toArray(String[]::new));
