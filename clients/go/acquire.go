@@ -60,7 +60,7 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 		ctx, cancel = context.WithDeadlineCause(ctx, waitUntil.Add(s.timeout), ErrUnavailable)
 		defer cancel()
 	}
-	for {
+	for starts := 1; ; starts++ {
 		o := &owner{settings: s, locks: l, waitUntil: waitUntil}
 		o.holding, _ = ctx.Value(holdingKey{}).([]string)
 		o.alive, o.endAlive = context.WithCancelCause(context.Background())
@@ -72,7 +72,8 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 			return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
 		}
 		o.giveBack(ctx, err)
-		if failure != nil {
+		// A maximum can be too short ever to get all the keys.
+		if failure != nil || s.maxHold > 0 && starts == maxLateGrants {
 			return nil, err
 		}
 	}

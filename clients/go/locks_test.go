@@ -3,6 +3,7 @@ package redislock_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"math"
@@ -248,4 +249,22 @@ func TestCloseLeavesNoGoroutine(t *testing.T) {
 		is(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2), nil)
 		return runtime.NumGoroutine() <= before && !strings.Contains(stacks.String(), "\nredislock.")
 	})
+}
+
+func TestKeysThatKeepOutlastingTheirMaxHoldAreAnError(t *testing.T) {
+	ctx, client, locks := setUp(t)
+	later := t.Name() + ":b"
+	// Each rival keeps the later key for longer than the maximum, and the next is queued before that ends.
+	is(t, client.Do(ctx, "LOCK.ACQUIRE", later, "rival", 300).Err(), nil)
+	rivals, stop := context.WithCancel(ctx)
+	defer stop()
+	for range 2 {
+		go func() {
+			for rivals.Err() == nil {
+				client.Do(rivals, "LOCK.ACQUIRE", later, rand.Text(), 300, "BLOCK", 2000)
+			}
+		}()
+	}
+	_, err := locks.AcquireAll(ctx, []string{"a", "b"}, redislock.MaxHold(250*time.Millisecond))
+	is(t, err, redislock.ErrLost)
 }

@@ -354,3 +354,23 @@ def test_a_minimum_hold_is_checked_before_any_lock_is_taken(server):
 
     with proxy(server, relay) as client, Locks(client) as locks, locks.lock_all(["a", "b"], min_hold=60):
         assert held_at_checks == [0]
+
+
+def test_lock_all_starts_again_however_often_it_loses_an_earlier_lock(server, locks):
+    def take_both():
+        with locks.lock_all(["a", "b"]) as hold:
+            return hold.is_valid()
+
+    server.admin.execute_command("LOCK.ACQUIRE", "b", "0", 600_000)
+    with ThreadPoolExecutor() as pool:
+        taking = pool.submit(take_both)
+        for turn in range(5):
+            eventually(lambda: taking.done() or server.waiters("b") == 1)
+            assert not taking.done()
+            server.admin.delete("a")
+            following = pool.submit(server.admin.execute_command, "LOCK.ACQUIRE", "b", turn + 1, 600_000, "BLOCK", 0)
+            eventually(lambda: server.waiters("b") == 2)
+            server.admin.execute_command("LOCK.RELEASE", "b", turn)
+            following.result()
+        server.admin.execute_command("LOCK.RELEASE", "b", 5)
+        assert taking.result()

@@ -22,11 +22,15 @@ _CHEAP_HOLDING = 8
 _CLEAN_UP_SECONDS = 0.25
 # A place has no lease, so its CANCEL is resent for at least this long.
 _CANCEL_SECONDS = 60.0
-_MAX_FALSE_STARTS = 3
+_MAX_LATE_GRANTS = 3
 
 
 class _FalseStart(Exception):
     """A lock was granted, but its lease ended before the caller could be told."""
+
+
+class _LateGrant(_FalseStart):
+    """It had ended by the time that its grant or renewal was read."""
 
 
 class Acquisition:
@@ -62,12 +66,15 @@ class Acquisition:
         block, session = self._block, self._session
         if min_hold := self._terms.min_hold:
             await self._check_min_hold(min_hold)
-        for tries_left in range(_MAX_FALSE_STARTS, -1, -1):
+        late_grants = 0
+        while True:
             try:
                 await self._take(await self._reenter())
                 break
             except _FalseStart as lost:
-                if not tries_left or now() >= self._until:
+                # A lease or a maximum can be too short ever to succeed. Outages may come any number of times.
+                late_grants += isinstance(lost, _LateGrant) or bool(self._terms.max_hold)
+                if late_grants > _MAX_LATE_GRANTS or now() >= self._until:
                     raise LockLost(f"The lock {lost} was granted, but lost before the work began") from None
             await _wait_for(self._cancel_requests() + block.start_over(), self._command_deadline())
             self._fresh.clear()
@@ -119,7 +126,7 @@ class Acquisition:
             # Until now even a fixed lease was renewed, since the wait for a later lock can be long.
             lease.is_renewed = self._terms.is_renewed
             if not lease.remaining():
-                raise _FalseStart(show(lease.key))
+                raise _LateGrant(show(lease.key))
 
     async def _try_all(self, keys: list[bytes]) -> int:
         """Keeps those before the first that it does not get, and returns how many they are."""
@@ -174,7 +181,7 @@ class Acquisition:
             session.sessions.check_open()
             lease = Lease(session.renewer, self._block.owner, grant, self._terms)
             if not lease.remaining():
-                raise _FalseStart(show(grant.key))
+                raise _LateGrant(show(grant.key))
             self._block.add(lease)
             self._fresh.append(lease)
             del self._requests[grant]
