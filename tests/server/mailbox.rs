@@ -284,7 +284,8 @@ fn one_token_has_at_most_a_thousand_waiting_calls() {
 
 #[test]
 fn one_hold_has_at_most_a_thousand_calls_that_wait_for_replicas() {
-    let (_server, mut c) = start();
+    let server = Server::with("lock.restart-guard no");
+    let mut c = server.conn();
     let call = |n| format!("LOCK.ACQUIRE k a 60000 DEPTH 1 BLOCK 0 REPLICAS 9 MAILBOX me {n}");
     c.int("LOCK.ACQUIRE k a 60000");
     let replies = c.pipeline((1..=1001).map(call));
