@@ -253,7 +253,9 @@ func TestCloseLeavesNoGoroutine(t *testing.T) {
 
 func TestKeysThatKeepOutlastingTheirMaxHoldAreAnError(t *testing.T) {
 	ctx, client, locks := setUp(t)
-	later := t.Name() + ":b"
+	// The rivals of an earlier run of this test may still be queued.
+	name := "b" + rand.Text()
+	later := t.Name() + ":" + name
 	// Each rival keeps the later key for longer than the maximum, and the next is queued before that ends.
 	is(t, client.Do(ctx, "LOCK.ACQUIRE", later, "rival", 300).Err(), nil)
 	rivals, stop := context.WithCancel(ctx)
@@ -265,6 +267,6 @@ func TestKeysThatKeepOutlastingTheirMaxHoldAreAnError(t *testing.T) {
 			}
 		}()
 	}
-	_, err := locks.AcquireAll(ctx, []string{"a", "b"}, redislock.MaxHold(250*time.Millisecond))
+	_, err := locks.AcquireAll(ctx, []string{"a", name}, redislock.MaxHold(250*time.Millisecond))
 	is(t, err, redislock.ErrLost)
 }
