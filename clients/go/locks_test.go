@@ -37,6 +37,7 @@ func TestALossIsTheCauseOfTheContextAndJoinsTheWorksError(t *testing.T) {
 
 func TestAnOverwrittenKeyIsALossAtTheNextRenewal(t *testing.T) {
 	ctx, client, locks := setUp(t, redislock.Lease(9*time.Second))
+	defer client.Del(ctx, t.Name()+":k")
 	hold := acquire(t, locks, "k")
 	is(t, client.Set(ctx, t.Name()+":k", "", 0).Err(), nil)
 	eventually(t, "it is lost", func() bool { return hold.Err() != nil })
