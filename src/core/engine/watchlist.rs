@@ -7,10 +7,7 @@ use hashbrown::hash_map::Entry;
 
 use super::id::LockId;
 use super::shrink::Shrink;
-use crate::lock::{Depth, Fence, Hold, Holds, Name, Token};
-
-/// Otherwise a faulty client could use any amount of memory on one hold, whose end would then answer them all at once.
-const MAX_WATCHES: usize = 1000;
+use crate::lock::{Depth, Fence, Hold, Holds, MAX_CALLS_PER_TOKEN, Name, Token};
 
 /// One reply's interest in a hold, from the step that made the lease. `release` or `undo` must end it.
 #[must_use]
@@ -51,7 +48,7 @@ struct Watched {
 #[derive(Default)]
 pub struct Watchlist {
     holds: HashMap<Fence, Watched>,
-    /// How many of them have reached `MAX_WATCHES`.
+    /// How many of them have reached `MAX_CALLS_PER_TOKEN`.
     full: usize,
     undos: VecDeque<(Watch, Depth)>,
 }
@@ -67,7 +64,7 @@ impl Watchlist {
     }
 
     pub fn is_full(&self, fence: Fence) -> bool {
-        self.holds.get(&fence).is_some_and(|watched| watched.watches >= MAX_WATCHES)
+        self.holds.get(&fence).is_some_and(|watched| watched.watches >= MAX_CALLS_PER_TOKEN)
     }
 
     pub fn watch(&mut self, name: Name, hold: &Hold, reports_depth: bool) -> Watch {
@@ -80,13 +77,13 @@ impl Watchlist {
         });
         watched.db.take_if(|db| *db != name.db);
         watched.watches += 1;
-        self.full += usize::from(watched.watches == MAX_WATCHES);
+        self.full += usize::from(watched.watches == MAX_CALLS_PER_TOKEN);
         Watch { lock: name.into(), token: hold.token.clone(), fence: hold.fence, reports_depth, began: watched.counts }
     }
 
     pub fn release(&mut self, watch: &Watch) {
         if let Entry::Occupied(mut watched) = self.holds.entry(watch.fence) {
-            self.full -= usize::from(watched.get().watches == MAX_WATCHES);
+            self.full -= usize::from(watched.get().watches == MAX_CALLS_PER_TOKEN);
             watched.get_mut().watches -= 1;
             if watched.get().watches == 0 {
                 watched.remove();

@@ -26,7 +26,7 @@ pub use releases::RecentReleases;
 pub use request::{
     Acquire, Acquired, Address, Connection, MinReplicas, NotHeld, Refusal, Release, Renew, Terms, Ticket, Tie,
 };
-pub use rules::{Conditions, Lock, Obstacle, SLICE, live_hold, refuse_queue, sweep_queue};
+pub use rules::{Conditions, Lock, MAX_CALLS_PER_TOKEN, Obstacle, SLICE, live_hold, refuse_queue, sweep_queue};
 pub use token::Token;
 
 /// A span in milliseconds, or a moment as milliseconds since the Unix epoch.

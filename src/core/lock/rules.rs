@@ -45,8 +45,9 @@ pub enum Obstacle {
     WrongType,
 }
 
-/// One step answers them all. Connections limit the calls that have no MAILBOX.
-const MAX_CALLS_PER_PLACE: usize = 1000;
+/// The MAILBOX calls of one token on one lock, in the queue or on its hold. One step answers them all.
+/// Connections limit the calls that have no MAILBOX.
+pub const MAX_CALLS_PER_TOKEN: usize = 1000;
 const CHANNEL_PREFIX: &[u8] = b"__lock__:";
 
 /// What becomes of an ACQUIRE by a token that has no hold, when the lock is full or has a queue.
@@ -315,7 +316,7 @@ impl Lock<'_> {
         } else if id.is_none() && self.queue.len() >= self.conditions.max_waiters {
             Err(Refusal::QueueFull)
         } else if request.mailbox.is_some()
-            && id.is_some_and(|id| self.queue.place(id).calls.len() >= MAX_CALLS_PER_PLACE)
+            && id.is_some_and(|id| self.queue.place(id).calls.len() >= MAX_CALLS_PER_TOKEN)
         {
             Err(Refusal::PlaceFull)
         } else {
