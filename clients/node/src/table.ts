@@ -1,6 +1,6 @@
 /**
  * Values under rising ids, for those that come and go with each request. A `Map` or a `Set` would do, but V8 links each
- * table that it outgrows to the next. Deleted values then stay until a full collection, which took a fifth of the time.
+ * table that it outgrows to the next. Deleted values then stay until a full collection, which makes collecting slow.
  */
 export class Table<T> {
   size = 0;
