@@ -22,12 +22,17 @@ SHIPPED_DELAY = 0.1
 class Plan:
     rounds: int
     seconds: float
-    pairs: int
+    free_rounds: int
+    """Many short ones, since a machine's speed drifts by more than the contenders differ."""
+    pairs_of_one: int
+    pairs_of_many: int
     delays: tuple[float, ...]
 
 
-FULL = Plan(rounds=3, seconds=2, pairs=4000, delays=(SHIPPED_DELAY, 1, 0.3, 0.03))
-QUICK = Plan(rounds=1, seconds=0.2, pairs=200, delays=(SHIPPED_DELAY,))
+FULL = Plan(
+    rounds=5, seconds=1.5, free_rounds=21, pairs_of_one=1000, pairs_of_many=4000, delays=(SHIPPED_DELAY, 1, 0.3, 0.03)
+)
+QUICK = Plan(rounds=1, seconds=0.2, free_rounds=1, pairs_of_one=200, pairs_of_many=200, delays=(SHIPPED_DELAY,))
 
 
 @dataclass(frozen=True)
@@ -99,17 +104,18 @@ def contended(server: servers.Server, face: ModuleType, plan: Plan) -> list[Figu
 
 def uncontended(server: servers.Server, face: ModuleType, plan: Plan) -> list[Figure]:
     def ratios(callers: int) -> list[float]:
-        rate = partial(face.pairs_per_second, server.port, pairs=plan.pairs, callers=callers)
-        return [rate("library") / rate(SHIPPED_DELAY) for _ in range(plan.rounds)]
+        pairs = plan.pairs_of_one if callers == 1 else plan.pairs_of_many
+        rate = partial(face.pairs_per_second, server.port, pairs=pairs, callers=callers)
+        return [rate("library") / rate(SHIPPED_DELAY) for _ in range(plan.free_rounds)]
 
     server.admin.config_resetstat()
-    face.pairs_per_second(server.port, "library", plan.pairs, 1)
+    face.pairs_per_second(server.port, "library", plan.pairs_of_one, 1)
     # A grant that waits for the restart guard's file starts a poll, however many locks are taken.
     counts = server.admin.info("commandstats").items()
     calls = sum(stats["calls"] for name, stats in counts if "_lock." in name and not name.endswith(".poll"))
     return [
         # One more pair has warmed it up.
-        Figure("Commands for a free lock and its release", [calls / (plan.pairs + 1)], "≤", 2),
+        Figure("Commands for a free lock and its release", [calls / (plan.pairs_of_one + 1)], "≤", 2),
         Figure("A free lock from one caller: library / redis-py's Lock", ratios(1), "≥", face.TARGETS["one"]),
         Figure(f"Free locks from {WORKERS} callers, the same", ratios(WORKERS), "≥", face.TARGETS["many"]),
     ]
