@@ -84,6 +84,19 @@ def test_a_block_whose_exit_never_ran_is_not_reentered(server, locks, caplog):
     eventually(lambda: "can no longer release" in caplog.text)
 
 
+def test_an_inner_block_whose_exit_never_ran_ends_with_the_outer(server, locks):
+    with locks.lock("k"):
+        with (
+            pytest.raises(Signal),
+            signal_at(lambda it: it.f_code.co_qualname == "Lock.__exit__"),
+            locks.lock("k") as inner,
+        ):
+            pass
+        with locks.lock("k") as hold:
+            assert server.admin.execute_command("LOCK.HELD", "k", hold.token) == 2
+    assert server.is_free("k") and not inner.is_valid()
+
+
 async def test_an_async_block_whose_exit_never_ran_expires(server, async_locks):
     lock = async_locks.lock("k", lease=1.5)
     with pytest.raises(Signal), signal_at(lambda frame: frame.f_code.co_qualname == "Lock.__aexit__"):

@@ -150,6 +150,35 @@ async def test_a_short_wait_on_a_frozen_server_is_short(server, async_locks):
     assert time.monotonic() - started < 4.5
 
 
+async def test_a_command_that_times_out_is_an_error_that_cancels_nothing(server, async_client):
+    async with Locks(async_client, timeout=1) as locks, locks.lock("k") as hold:
+        # Each time with a timer that was set for an earlier command.
+        for _ in range(2):
+            await hold.call("GET", "n")
+            with server.frozen(), pytest.raises(redis.ConnectionError, match="in time"):
+                async with asyncio.timeout(PATIENCE):
+                    await hold.call("GET", "n")
+            assert asyncio.current_task().cancelling() == 0
+
+
+async def test_each_command_has_a_whole_timeout(server, async_client):
+    async with Locks(async_client, timeout=5) as locks, locks.lock("k") as hold:
+        await asyncio.sleep(3)
+        # It ends after the timeout of the acquisition, and before its own.
+        server.admin.client_pause(2500, all=False)
+        assert await hold.call("INCR", "n") == 1
+
+
+async def test_a_reply_that_came_while_the_loop_was_blocked_is_no_timeout(server, async_locks):
+    async with async_locks.lock("k") as hold:
+        server.admin.client_pause(PATIENCE * 1000, all=False)
+        call = asyncio.create_task(hold.call("INCR", "n"))
+        await soon(lambda: any(it["flags"] == "b" and it["cmd"] == "lock.call" for it in server.admin.client_list()))
+        server.admin.client_unpause()
+        time.sleep(2)  # noqa: ASYNC251
+        assert await call == 1
+
+
 def test_the_end_of_a_loop_leaves_nothing_and_the_next_loop_works(server):
     locks = Locks(redis.asyncio.Redis(host=HOST, port=server.port, client_name="looped"))
 

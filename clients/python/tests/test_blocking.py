@@ -87,6 +87,27 @@ def test_a_maximum_hold_counts_from_the_copy_whose_reply_was_lost(prompt_server)
         assert hold.remaining() < ms_left / 1000 < 19
 
 
+def test_the_maximum_of_one_of_several_locks_counts_from_its_first_copy(prompt_server):
+    def lose_first_reply(request, forward):
+        reply = forward()
+        if reply.startswith(b"+LATER"):
+            prompt_server.free("y")
+        if b"LOCK.ACQUIRE\r\n$1\r\nz" in request and b"BLOCK" in request and not is_lost.is_set():
+            is_lost.set()
+            return b""
+        return reply
+
+    is_lost = threading.Event()
+    prompt_server.take("y")
+    with (
+        proxy(prompt_server, lose_first_reply) as client,
+        Locks(client) as locks,
+        locks.lock_all(["x", "y", "z"], max_hold=20) as hold,
+    ):
+        ms_left = prompt_server.admin.pttl("z")
+        assert hold["z"].remaining() < ms_left / 1000 < 19
+
+
 def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(prompt_server):
     def delay(request, forward):
         if b"LOCK.ACQUIRE" in request:
@@ -167,6 +188,14 @@ def test_exit_stacks_that_share_a_lock_leave_the_lost_hold_first(server, locks):
         with pytest.raises(LockLost):
             first.close()
         assert server.admin.execute_command("LOCK.HELD", "k", hold.token) == 1
+
+
+def test_the_server_has_the_depth_whatever_the_order_in_which_blocks_end(server, locks):
+    blocks = [locks.lock("k") for _ in range(4)]
+    [token] = {block.__enter__().token for block in blocks}
+    for depth, index in zip([3, 2, 1, 0], [1, 3, 0, 2], strict=True):
+        blocks[index].__exit__(None, None, None)
+        assert server.admin.execute_command("LOCK.HELD", "k", token) == depth
 
 
 def test_a_new_thread_does_not_inherit_the_hold_of_one_that_has_ended(locks):

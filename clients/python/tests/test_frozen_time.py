@@ -3,8 +3,9 @@
 import asyncio
 
 import pytest
+import redis
 from freezegun import freeze_time
-from servers import eventually, wait_for_renewal
+from servers import PATIENCE, eventually, wait_for_renewal
 
 from redis_lock_client import LockLost, LockTimeout
 
@@ -31,6 +32,16 @@ async def test_asyncio(server, async_locks, date):
                 clock.tick(3600)
                 await asyncio.to_thread(wait_for_renewal, hold)
         await asyncio.to_thread(wait_for_renewal, before)
+
+
+async def test_commands_time_out_again_once_the_clock_runs(server, async_locks):
+    with freeze_time("2100-01-01"):
+        async with async_locks.lock("k"):
+            pass
+    async with async_locks.lock("k") as hold:
+        with server.frozen(), pytest.raises(redis.ConnectionError, match="in time"):
+            async with asyncio.timeout(PATIENCE):
+                await hold.call("GET", "n")
 
 
 def test_a_fixed_lease_still_ends(server, locks):

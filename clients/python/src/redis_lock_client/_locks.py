@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
 from redis.typing import EncodableT
 
+from ._core.acquisition import Acquisition
 from ._core.adapter import Client
 from ._core.block import Statement
 from ._core.face import BaseHold, BaseLock, tracks_statement
@@ -44,9 +45,8 @@ class Lock(BaseLock):
     def __enter__(self) -> Hold:
         block = self._new_block()
         try:
-            run(self._enter(block))
-            if self._terms.on_lost:
-                block.watch(self._terms.on_lost)
+            run(Acquisition(block, self._keys, self._terms).run(self._terms.on_lost))
+            self._note_entered(block)
             return Hold(block)
         except BaseException:
             # A signal handler can raise just after the grant.

@@ -5,6 +5,7 @@ two such callers cannot deadlock.
 """
 
 import threading
+from collections.abc import Callable
 from itertools import islice
 
 from .block import Block, clean_up
@@ -45,48 +46,64 @@ class Acquisition:
         self._calls: list[Call] = []  # Those that closing has to end.
         self._requests: dict[Call, None] = {}  # The outermost ACQUIREs that have not become leases.
         self._fresh: list[Lease] = []  # The leases that it has begun, as opposed to re-entered.
+        self._was_resent = False
+        self._late_grants = 0
 
-    async def run(self) -> None:
+    async def run(self, on_lost: Callable[[], object] | None = None) -> None:
         """If it raises, nothing is held or waited for."""
-        session = self._session
+        block, session, min_hold = self._block, self._session, self._terms.min_hold
         try:
-            session.waits.add(self._end_wait)
-            await self._take_all()
+            session.waits.add(self)
+            if min_hold:
+                await self._check_min_hold(min_hold)
+            while not await self._take_all():
+                await _wait_for(self._cancel_requests() + block.start_over(), self._command_deadline())
+            if session.scheduler.stalled:
+                await self._wait_for_renewer()
+            block.begin(min_hold, on_lost)
         except BaseException as error:
-            self._end_wait()
-            calls = self._cancel_requests() + self._block.abandon()
+            self.end_wait()
+            calls = self._cancel_requests() + block.abandon()
             if not isinstance(error, GeneratorExit):
                 patience = session.timeout if isinstance(error, LockTimeout) else _CLEAN_UP_SECONDS
                 await _wait_for(calls, min(self._deadline, now() + patience))
             raise
         finally:
-            session.waits.discard(self._end_wait)
+            session.waits.discard(self)
 
-    async def _take_all(self) -> None:
-        block, session = self._block, self._session
-        if min_hold := self._terms.min_hold:
-            await self._check_min_hold(min_hold)
-        late_grants = 0
-        while True:
-            try:
-                await self._take(await self._reenter())
-                break
-            except _FalseStart as lost:
-                # A lease or a maximum can be too short ever to succeed. Outages may come any number of times.
-                late_grants += isinstance(lost, _LateGrant) or bool(self._terms.max_hold)
-                if late_grants > _MAX_LATE_GRANTS or now() >= self._until:
-                    raise LockLost(f"The lock {lost} was granted, but lost before the work began") from None
-            await _wait_for(self._cancel_requests() + block.start_over(), self._command_deadline())
-            self._fresh.clear()
-        if session.scheduler.stalled:
-            await self._wait_for_renewer()
-        with session.mutex:
-            # A re-entered hold can end during the wait for another lock, and any hold while a reply is late.
-            if loss := block.loss():
-                raise loss
-            if min_hold:
-                for lease in block.leases.values():
-                    lease.min_hold = max(lease.min_hold, min_hold)
+    def end_wait(self) -> None:
+        for call in list(self._calls):
+            call.give_up(RuntimeError(CLOSED))
+
+    async def _take_all(self) -> bool:
+        """Returns False if it has to start over."""
+        keys, terms, fresh = self._keys, self._terms, self._fresh
+        try:
+            if held := self._session.renewer.owners.get(self._block.owner):
+                keys = await self._reenter(held)
+            if len(keys) > 1 or (held and keys and len(held) > _CHEAP_HOLDING):
+                keys = keys[await self._try_all(keys) :]
+            for key in keys:
+                self._adopt(await self._wait_for_grant(key))
+            if terms.max_hold and self._was_resent:
+                # An earlier copy may have begun a hold, and with it the maximum.
+                await self._renew(fresh)
+            elif keys and len(fresh) > 1:
+                # The earlier ones may have been lost since their last renewal, and a fixed lease counts from here.
+                await self._renew(fresh[:-1])
+            for lease in fresh:
+                # Until now even a fixed lease was renewed, since the wait for a later lock can be long.
+                lease.is_renewed = terms.is_renewed
+                if not lease.is_valid():
+                    raise _LateGrant(show(lease.key))
+        except _FalseStart as lost:
+            # A lease or a maximum can be too short ever to succeed. Outages may come any number of times.
+            self._late_grants += isinstance(lost, _LateGrant) or bool(terms.max_hold)
+            if self._late_grants > _MAX_LATE_GRANTS or now() >= self._until:
+                raise LockLost(f"The lock {lost} was granted, but lost before the work began") from None
+            fresh.clear()
+            return False
+        return True
 
     async def _check_min_hold(self, min_hold: float) -> None:
         """The server would refuse it only at the release, after the work. So this releases what nobody holds."""
@@ -95,11 +112,9 @@ class Acquisition:
         if not isinstance(reply, LockLost):
             integer(reply)
 
-    async def _reenter(self) -> list[bytes]:
+    async def _reenter(self, held: dict[bytes, Lease]) -> list[bytes]:
         """Returns the keys that the owner does not hold."""
         block, session, terms = self._block, self._session, self._terms
-        if not (held := session.renewer.owners.get(block.owner)):
-            return self._keys
         for key in self._keys:
             with session.mutex:
                 if not (lease := held.get(key)) or not lease.is_live():
@@ -107,32 +122,18 @@ class Acquisition:
                 # The server would agree, if a DOWNGRADE is still on its way.
                 if not lease.is_exclusive and not terms.mode:
                     raise RuntimeError(f"Cannot enter {show(key)} as a writer: the outer block's hold is shared")
-                depth = len(lease.users()) + 1
+                depth = lease.depth() + 1
                 block.add(lease)
             # The lease stays that of the outermost block.
             command = b"LOCK.ACQUIRE", key, lease.token, 1, b"DEPTH", depth, *terms.mode, *terms.replicas
             integer(await block.ask(lease, self._track(Call(session.router, command, self._deadline, may_wait=True))))
         return [key for key in self._keys if key not in block.leases]
 
-    async def _take(self, keys: list[bytes]) -> None:
-        if len(keys) > 1 or len(self._session.renewer.owners.get(self._block.owner, ())) > _CHEAP_HOLDING:
-            keys = keys[await self._try_all(keys) :]
-        for key in keys:
-            await self._adopt(await self._wait_for_grant(key))
-        if keys and len(self._fresh) > 1:
-            # The earlier ones may have been lost since their last renewal, and a fixed lease counts from here.
-            await self._renew(self._fresh[:-1])
-        for lease in self._fresh:
-            # Until now even a fixed lease was renewed, since the wait for a later lock can be long.
-            lease.is_renewed = self._terms.is_renewed
-            if not lease.remaining():
-                raise _LateGrant(show(lease.key))
-
     async def _try_all(self, keys: list[bytes]) -> int:
         """Keeps those before the first that it does not get, and returns how many they are."""
         # They are not resent, since later locks must not stay held during an outage of an earlier one's node.
         calls = [self._request(key, deadline=0) for key in keys]
-        Call.send_all(calls)
+        await Call.start_all(calls, self._deadline)
         await _wait_for(calls, self._deadline)
         for call in calls:
             call.give_up()
@@ -142,16 +143,17 @@ class Acquisition:
                 integer(call.reply)
         count = next((index for index, call in enumerate(calls) if type(call.reply) is not int), len(calls))
         for call in calls[:count]:
-            await self._adopt(call)
+            self._adopt(call)
         await _wait_for(self._cancel_requests(), self._command_deadline())
         return count
 
     async def _wait_for_grant(self, key: bytes) -> Call:
         while True:
             call = self._request(key, self._deadline, self._until, self._holding())
-            if await call.run() is not None:
-                integer(call.reply)
+            if type(await call.run()) is int:
                 return call
+            if call.reply is not None:
+                integer(call.reply)
             # The server counts whole milliseconds. An earlier nil means that the place was cancelled from outside.
             if now() >= self._until - 0.002:
                 raise self._timeout(key)
@@ -160,10 +162,8 @@ class Acquisition:
     def _request(self, key: bytes, deadline: float, block_until: float = 0, holding: Command = ()) -> Call:
         session, terms = self._session, self._terms
         token = self._token_prefix + session.new_token()
-        command = b"LOCK.ACQUIRE", key, token, terms.lease_ms, b"DEPTH", b"1", *terms.mode, *terms.replicas
-        if terms.max_hold:
-            command += b"MAXHOLD", millis(terms.max_hold)
-        call = self._track(Call(session.router, command + holding, deadline, may_wait=True, block_until=block_until))
+        command = (b"LOCK.ACQUIRE", key, token) + terms.arguments + holding
+        call = self._track(Call(session.router, command, deadline, may_wait=True, block_until=block_until))
         self._requests[call] = None
         return call
 
@@ -175,23 +175,19 @@ class Acquisition:
             latest = islice(reversed(owners.get(self._block.owner, {}).values()), _MAX_HOLDING)
             return tuple(word for lease in latest for word in (b"HOLDING", lease.token))
 
-    async def _adopt(self, grant: Call) -> None:
+    def _adopt(self, grant: Call) -> None:
         session = self._session
         with session.mutex:
             session.sessions.check_open()
             lease = Lease(session.renewer, self._block.owner, grant, self._terms)
-            if not lease.remaining():
+            if not lease.is_valid():
                 raise _LateGrant(show(grant.key))
             self._block.add(lease)
             self._fresh.append(lease)
             del self._requests[grant]
-        # An earlier copy may have begun the hold, and with it the maximum.
-        if self._terms.max_hold and grant.is_uncertain:
-            [renewal] = await self._renew([lease])
-            with session.mutex:
-                lease.shorten_to(renewal)
+        self._was_resent |= grant.is_uncertain
 
-    async def _renew(self, leases: list[Lease]) -> list[Call]:
+    async def _renew(self, leases: list[Lease]) -> None:
         calls = [self._track(lease.new_renewal(self._deadline)) for lease in leases]
         Call.send_all(calls)
         for lease, call in zip(leases, calls, strict=True):
@@ -202,10 +198,12 @@ class Acquisition:
                     break
             call.give_up()
         for lease, call in zip(leases, calls, strict=True):
-            if is_loss(call.reply) or not lease.remaining():
+            if is_loss(call.reply) or not lease.is_valid():
                 raise _FalseStart(show(lease.key))
             integer(call.reply)
-        return calls
+            if self._terms.max_hold:
+                with self._session.mutex:
+                    lease.shorten_to(call)
 
     async def _wait_for_renewer(self) -> None:
         """No work begins without the thread that renews, unless Python is exiting and will never start one."""
@@ -222,10 +220,6 @@ class Acquisition:
         self._calls.append(call)
         self._session.sessions.check_open()
         return call
-
-    def _end_wait(self) -> None:
-        for call in list(self._calls):
-            call.give_up(RuntimeError(CLOSED))
 
     def _cancel_requests(self) -> list[Call]:
         """The CANCELs queue behind whatever is still on its way to their nodes."""
@@ -250,4 +244,5 @@ class Acquisition:
 
 async def _wait_for(calls: list[Call], until: float) -> None:
     for call in calls:
-        await call.wait(until)
+        if not call.is_done:
+            await call.wait(until)

@@ -22,16 +22,14 @@ class Statement:
 
 
 class Block:
-    on_lost: Callable[[], object] | None = None
-    is_open = True
-
-    _was_told = False
-
     def __init__(self, session: Session, owner: Hashable, statement: Statement | None = None) -> None:
         self.session = session
         self.owner = owner
         self.statement = statement
         self.leases: dict[bytes, Lease] = {}
+        self.on_lost: Callable[[], object] | None = None
+        self.is_open = True
+        self._was_told = False
         self._releases: dict[Lease, Call] = {}
 
     def is_running(self) -> bool:
@@ -44,11 +42,16 @@ class Block:
         self.leases[lease.key] = lease
         lease.enter(self)
 
-    def watch(self, on_lost: Callable[[], object]) -> None:
+    def begin(self, min_hold: float, on_lost: Callable[[], object] | None) -> None:
+        """The last step before the work."""
         with self.session.mutex:
+            # A re-entered hold can end during the wait for another lock, and any hold while a reply is late.
+            if loss := self.loss():
+                raise loss
             self.on_lost = on_lost
-            if self.loss():
-                self.on_loss()
+            if min_hold:
+                for lease in self.leases.values():
+                    lease.min_hold = max(lease.min_hold, min_hold)
 
     def on_loss(self) -> None:
         if (on_lost := self.on_lost) and not self._was_told:
@@ -65,7 +68,7 @@ class Block:
     def loss(self) -> LockLost | None:
         """Under the mutex."""
         for lease in self.leases.values():
-            if not lease.remaining():
+            if not lease.is_valid():
                 lease.lose()
                 return lease.loss()
         return None
@@ -115,28 +118,17 @@ class Block:
                 loss = self.loss()
                 self.is_open = False
                 calls = self.leave()
-            until = session.deadline(now()) + session.router.io_timeout
-            if len(calls) == 1:
-                await calls[0].start()
-            else:
-                Call.send_all(calls)
+            until, is_clean = session.deadline(now()) + session.router.io_timeout, not loss
+            await Call.start_all(calls, until)
             for call in calls:
                 if not call.is_done:
                     await call.wait(until)
+                is_clean &= type(call.reply) is int
         except BaseException:
             self.abandon()
             raise
-        failed = [(lease, call) for lease, call in self._releases.items() if type(call.reply) is not int]
-        for lease, call in failed:
-            if is_loss(call.reply):
-                # For the blocks around this one.
-                with session.mutex:
-                    lease.lose(str(call.reply))
-                    loss = loss or (lease.loss() if lease.users() else None)
-        if loss:
-            raise loss
-        for lease, call in failed:
-            _report(lease, call)
+        if not is_clean:
+            self._report_failures(loss)
 
     def leave(self) -> list[Call]:
         """Under the mutex. Takes its levels off here, and returns the calls that do so on the server."""
@@ -173,6 +165,19 @@ class Block:
                 self.is_open = False
                 for lease in self.leases.values():
                     lease.leave(self)
+
+    def _report_failures(self, loss: LockLost | None) -> None:
+        failed = [(lease, call) for lease, call in self._releases.items() if type(call.reply) is not int]
+        for lease, call in failed:
+            if is_loss(call.reply):
+                # For the blocks around this one.
+                with self.session.mutex:
+                    lease.lose(str(call.reply))
+                    loss = loss or (lease.loss() if lease.depth() else None)
+        if loss:
+            raise loss
+        for lease, call in failed:
+            _report(lease, call)
 
     def _is_inherited(self) -> bool:
         return self.session.process != current_process()

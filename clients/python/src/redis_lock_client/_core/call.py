@@ -26,27 +26,6 @@ _jitter = random.SystemRandom()
 class Call:
     """At any time it is in one place: with a node, in a mailbox, or with the timer. Its reply may be an exception."""
 
-    is_done = False
-    is_asking = False
-    is_uncertain = False
-    """A copy that was not answered may have run, or may yet."""
-    failures = 0
-    reply: Any = None
-    sent_at = 0.0
-    """When the command or the poll that brought the reply was sent."""
-    lease_ms: int | None = None
-    """The lease from `sent_at` on, if the reply came from a mailbox."""
-
-    _id = b""
-    _node: Node | None = None
-    _mailbox: Mailbox | None = None
-    _redirection: Address | None = None
-    _early_answer: tuple[Any, float, int] | None = None
-    _failure: Exception | None = None
-    _event: Event | None = None
-    _is_in_backlog = False
-    _queued_at = _backlog_seconds = 0.0
-
     def __init__(
         self,
         router: Router,
@@ -63,11 +42,26 @@ class Call:
         self.key: bytes = command[1]
         self.deadline = deadline
         self.is_idempotent = is_idempotent
+        self.is_done = self.is_asking = False
+        self.is_uncertain = False  # A copy that was not answered may have run, or may yet.
+        self.failures = 0
+        self.reply: Any = None
+        self.sent_at = 0.0  # Of the command or the poll that brought the reply.
+        self.lease_ms: int | None = None  # The lease from `sent_at` on, if the reply came from a mailbox.
         self._router = router
         self._scheduler = router.scheduler
         self._may_wait = may_wait
         self._block_until = block_until
         self._on_done = on_done
+        self._id = b""
+        self._node: Node | None = None
+        self._mailbox: Mailbox | None = None
+        self._redirection: Address | None = None
+        self._early_answer: tuple[Any, float, int] | None = None
+        self._failure: Exception | None = None
+        self._event: Event | None = None
+        self._is_in_backlog = False
+        self._queued_at = self._backlog_seconds = 0.0
 
     def send(self) -> None:
         if node := self._route():
@@ -76,30 +70,32 @@ class Call:
     @staticmethod
     def send_all(calls: Sequence["Call"]) -> None:
         """In one pipeline to each node."""
-        pipelines: dict[Node, list[Call]] = {}
-        for call in calls:
-            if node := call._route():
-                pipelines.setdefault(node, []).append(call)
-        for node, pipeline in pipelines.items():
+        for node, pipeline in Call._route_all(calls).items():
             node.submit(pipeline)
 
-    async def start(self) -> None:
-        """Like `send`, but in this thread if a connection is idle and there is time for it to time out."""
-        if node := self._route():
-            has_time = self.deadline - self._queued_at > self._router.io_timeout
-            if not (has_time and await node.send_here(self)):
-                node.submit([self])
+    @staticmethod
+    async def start_all(calls: Sequence["Call"], deadline: float) -> None:
+        """Like `send_all`, but in this thread if it can. It cannot for several nodes, since one may be slow."""
+        try:
+            pipelines = Call._route_all(calls)
+            for node, pipeline in pipelines.items():
+                await node.send(pipeline, deadline if len(pipelines) == 1 else 0)
+        except BaseException:
+            for call in calls:
+                call.is_uncertain = True
+            raise
 
     async def run(self) -> Any:
         try:
-            await self.start()
+            if node := self._route():
+                await node.send([self], self.deadline)
             if not self.is_done:
                 await self.wait(self.deadline)
+                self.give_up()
         except BaseException:
             self.is_uncertain = True
-            raise
-        finally:
             self.give_up()
+            raise
         return self.reply
 
     async def wait(self, until: float) -> None:
@@ -126,20 +122,23 @@ class Call:
     def compose(self) -> Command:
         if not self._may_wait:
             return self.command
-        command = (*self.command, b"MAILBOX", self._router.mailbox_name, self._id)
+        command = self.command + (b"MAILBOX", self._router.mailbox_name, self._id)
+        if self._block_until == math.inf:
+            return command + (b"BLOCK", b"0")
         time_left = self._block_until - now()
-        if time_left <= 0:
-            return command
-        return (*command, b"BLOCK", 0 if time_left == math.inf else millis(min(time_left, 1e6)))
+        return command + (b"BLOCK", millis(min(time_left, 1e6))) if time_left > 0 else command
 
     def on_reply(self, reply: Any, sent_at: float) -> None:
         """Under the mutex."""
         node, self._node = self._node, None
-        if node and node.has_backlog:
-            self._is_in_backlog = True
-            self._backlog_seconds += sent_at - self._queued_at
         if self.is_done or not node:
             return
+        if type(reply) is int:
+            self.sent_at = sent_at
+            return self._finish(reply)
+        if node.has_backlog:
+            self._is_in_backlog = True
+            self._backlog_seconds += sent_at - self._queued_at
         is_later = self._may_wait and type(reply) is bytes and reply.startswith(b"LATER ")
         self.is_uncertain |= isinstance(reply, Unanswered)
         answer, self._early_answer = self._early_answer, None
@@ -166,6 +165,14 @@ class Call:
         self.is_uncertain = True
         self._settle(mailbox.address, failure, now())
 
+    @staticmethod
+    def _route_all(calls: Sequence["Call"]) -> dict[Node, list["Call"]]:
+        pipelines: dict[Node, list[Call]] = {}
+        for call in calls:
+            if node := call._route():
+                pipelines.setdefault(node, []).append(call)
+        return pipelines
+
     def _route(self) -> Node | None:
         router = self._router
         with self._scheduler.mutex:
@@ -179,7 +186,8 @@ class Call:
                 self._id = b"%b:%d" % (self.command[2][-36:], next(router.call_numbers))
                 router.recipients[self._id] = self
             self._queued_at = now()
-            self._node = router.node(self._redirection or router.adapter.locate(self.key))
+            address = self._redirection or router.adapter.locate(self.key)
+            self._node = router.nodes.get(address) or router.add_node(address)
             return self._node
 
     def _settle(self, origin: Address | None, reply: Any, sent_at: float, lease_ms: int | None = None) -> None:
@@ -226,8 +234,10 @@ class Call:
     def _finish(self, reply: Any) -> None:
         if self.is_done:
             return
-        self._leave_mailbox()
-        self._forget_id()
+        if self._mailbox:
+            self._leave_mailbox()
+        if self._id:
+            self._forget_id()
         self._router.calls.discard(self)
         if self.failures:
             self._scheduler.cancel(self._send_again)

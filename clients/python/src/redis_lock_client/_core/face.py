@@ -10,7 +10,6 @@ from weakref import ref
 
 import redis
 
-from .acquisition import Acquisition
 from .block import Block, Statement
 from .errors import show
 from .lease import Lease
@@ -116,8 +115,7 @@ class BaseLock:
         owner = self._sessions.runtime.owner() if self._terms.is_reentrant else object()
         return Block(self._sessions.current(), owner, statement if bound_exit and bound_exit.args[0] is self else None)
 
-    async def _enter(self, block: Block) -> None:
-        await Acquisition(block, self._keys, self._terms).run()
+    def _note_entered(self, block: Block) -> None:
         self._blocks[block] = block.owner if self._terms.is_reentrant else self._sessions.runtime.owner()
         if block.statement:
             block.statement.block = block
@@ -126,21 +124,16 @@ class BaseLock:
         # Generators can end in any order, so the caller's latest block may be another statement's.
         if statement and statement.block:
             return statement.block
-        blocks = self._blocks.copy()
-        for block in list(blocks):
-            if not block.is_running():
-                del blocks[block]
-                self._blocks.pop(block, None)
-        # A framework may leave a block in another thread or task than the one that entered it.
-        if len(blocks) == 1:
-            return next(iter(blocks))
-        caller = self._sessions.runtime.owner()
-        own = [block for block, enterer in blocks.items() if enterer == caller]
+        blocks, caller = self._blocks.copy(), self._sessions.runtime.owner()
+        own = [block for block, enterer in blocks.items() if enterer == caller and block.is_running()]
         # An ExitStack does not say which block ends. Leaving a lost one first frees no hold under running work.
         if lost := [block for block in own if not self._terms.is_reentrant and not block.remaining()]:
             return lost[0]
         if own:
             return own[-1]
+        # A framework may leave a block in another thread or task than the one that entered it.
+        if len(running := [block for block in blocks if block.is_running()]) == 1:
+            return running[0]
         raise RuntimeError(f"{self!r} was not entered here: a block that changes threads or tasks needs its own Lock")
 
     async def _exit(self, block: Block, error: BaseException | None, statement: Statement | None) -> None:

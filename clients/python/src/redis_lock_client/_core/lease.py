@@ -65,46 +65,54 @@ class Renewer:
 class Lease:
     """It is used under the mutex. Once it is not valid it never is again."""
 
-    min_hold = 0.0
-    is_renewed = True
-
-    _until = _renewed_at = -math.inf
-    _is_over = False
-    _loss: str | None = None
-    _failure: object = None
-    _renewal: Call | None = None
-
     def __init__(self, renewer: Renewer, owner: Hashable, grant: Call, terms: Terms) -> None:
         self.owner = owner
         self.key = grant.key
         self.token: bytes = grant.command[2]
         self.fence: int = grant.reply
         self.is_exclusive = not terms.mode
+        self.is_renewed = True
         self.seconds = terms.lease
+        self.min_hold = 0.0
         # As bytes, which redis-py packs faster.
         self._fence, self._lease_ms = b"%d" % self.fence, grant.command[3]
         self._replicas = terms.replicas
         self._renewer = renewer
         self._scheduler = renewer.router.scheduler
         # Weak, so that a block that the program has dropped does not keep the lock.
-        self._users: list[ref[User]] = []
+        self._users: dict[ref[User], None] = {}
         self._until = _safe_end(grant, self.seconds)
+        self._renewed_at = -math.inf
+        self._is_over = False
+        self._loss: str | None = None
+        self._failure: object = None
+        self._renewal: Call | None = None
 
     def enter(self, user: User) -> None:
-        self._users.append(ref(user))
+        self._users[ref(user)] = None
         if len(self._users) == 1:
             self._schedule()
             self._renewer.add(self)
 
     def leave(self, user: User) -> int:
         """Returns the depth that is left."""
-        self._users = [ref(it) for it in self.users() if it is not user]
-        if not self._users:
+        self._users.pop(ref(user), None)
+        if not (depth := self.depth()):
             self._end()
-        return len(self._users)
+        return depth
+
+    def depth(self) -> int:
+        """It forgets the innermost blocks if they have ended without leaving."""
+        users = self._users
+        while users and not ((innermost := next(reversed(users))()) and innermost.is_running()):
+            users.popitem()
+        return len(users)
 
     def users(self) -> list[User]:
         return [user for it in self._users if (user := it()) and user.is_running()]
+
+    def is_valid(self) -> bool:
+        return now() < self._until
 
     def remaining(self) -> float:
         return max(0.0, self._until - now())
@@ -127,15 +135,15 @@ class Lease:
 
     def is_live(self) -> bool:
         """If it is not, it is lost from here on."""
-        if not self.users():
+        if not self.depth():
             # It is not released, since work that has merely dropped its hold may still be running.
             self.lose("the program can no longer release it, so it is left to expire")
-        elif not self.remaining():
+        elif not self.is_valid():
             self.lose()
         return not self._is_over
 
     def release(self, depth: int, min_hold: float) -> Command:
-        command = b"LOCK.RELEASE", self.key, self.token, b"DEPTH", depth, b"FENCE", self._fence
+        command = b"LOCK.RELEASE", self.key, self.token, b"DEPTH", b"%d" % depth, b"FENCE", self._fence
         return (*command, b"MINHOLD", millis(min_hold)) if min_hold else command
 
     def new_renewal(self, deadline: float) -> Call:
@@ -145,7 +153,7 @@ class Lease:
         return Call(self._renewer.router, command, deadline, may_wait=True, on_done=self._on_renewed)
 
     def renew(self) -> None:
-        if not self._renewal and self.remaining():
+        if not self._renewal and self.is_valid():
             self._renewal, self._renewed_at = self.new_renewal(math.inf), now()
             self._renewal.send()
 
@@ -164,7 +172,7 @@ class Lease:
     def _on_renewed(self, call: Call) -> None:
         if call is self._renewal:
             self._renewal = None
-        if not self.remaining():
+        if not self.is_valid():
             return
         if type(call.reply) is not int:
             if is_loss(call.reply):

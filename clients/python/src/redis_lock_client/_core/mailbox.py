@@ -72,10 +72,11 @@ class Mailbox:
             if not self._waiting and now() > self._linger_until:
                 return None
             box, seconds = self._box, _BORROWED_POLL_SECONDS if self._worker.is_stalled() else _POLL_SECONDS
-            poll = b"LOCK.POLL", self._key, box, self._after, int(seconds * 1000)
+            poll = b"LOCK.POLL", self._key, box, b"%d" % self._after, b"%d" % (seconds * 1000)
             commands: list[Command] = [(b"ASKING",), poll] if self._is_asking else [poll]
         connection, self._connection = self._connection, None
-        is_reused, sent_at, replies = connection is not None, now(), list[Any]()
+        replies: list[Any] = []
+        is_reused, sent_at = connection is not None, now()
         try:
             if connection and self._adapter.is_stale(connection):
                 await connection.close()
@@ -102,7 +103,7 @@ class Mailbox:
 
     def _deliver(self, box: bytes, answers: Any, sent_at: float) -> None:
         """Under the mutex."""
-        if not isinstance(answers, list | Exception):
+        if not isinstance(answers, (list, Exception)):
             answers = redis.InvalidResponse(f"The server's reply to a poll is not a list: {answers!r}")
         if isinstance(answers, Exception):
             if box == self._box:

@@ -6,7 +6,7 @@ take longer than a caller has. A caller that finds an idle connection saves the 
 
 from asyncio import CancelledError
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from . import errors
@@ -51,28 +51,28 @@ class Node:
         self._is_failing = False
         self._connect_at = 0.0
         self._max_connections = 1 if scheduler.runtime.is_asyncio else _CONNECTIONS_FOR_THREADS
-        self._users: dict[Connection, object] = {}  # Of each connection: a request, the worker, or None.
+        self._users: dict[Connection, object] = {}  # Of each connection: a caller's requests, the worker, or None.
 
-    def submit(self, requests: Iterable[Request], *, are_renewals: bool = False) -> None:
+    def submit(self, requests: Sequence[Request], *, are_renewals: bool = False) -> None:
         (self._renewals if are_renewals else self._queue).extend(requests)
         if len(self._queue) > _MAX_PIPELINE and not self._is_failing:
             self.has_backlog = True
         self.worker.wake()
 
-    async def send_here(self, request: Request) -> bool:
-        """Returns False if it is not the caller's turn, or no connection is idle."""
+    async def send(self, requests: Sequence[Request], deadline: float) -> None:
+        """In the caller's thread, if it is its turn, a connection is idle, and there is time for that to time out."""
         try:
-            if self._has_queued() or not (connection := self._take(request)):
-                return False
+            is_queued = self._queue or self._renewals or len(requests) > _MAX_PIPELINE
+            if is_queued or deadline - now() <= self._timeout or not (connection := self._take(requests)):
+                return self.submit(requests)
             # Anything but the Redis client's own error is from the user's signal handler.
-            await self._exchange(connection, [request], self._adapter.client_errors)
+            await self._exchange(connection, requests, self._adapter.client_errors)
         except BaseException:
-            await self._close(user=request)
+            await self._close(user=requests)
             raise
         finally:
-            if self._has_queued():
+            if self._queue or self._renewals:
                 self.worker.wake()
-        return True
 
     async def reset(self, failure: Exception) -> None:
         """Gives the queued calls back, and closes the idle connections."""
@@ -103,16 +103,14 @@ class Node:
         self.has_backlog = False
         return None
 
-    async def _exchange(self, connection: Connection, requests: list[Request], caught: Errors) -> None:
+    async def _exchange(self, connection: Connection, requests: Sequence[Request], caught: Errors) -> None:
         """Gives each request a reply or an error."""
         commands: list[Command] = []
         replies: list[Any] = []
-        places = []
         must_check = not requests
         for request in requests:
             if request.is_asking:
                 commands.append((b"ASKING",))
-            places.append((request, len(commands)))
             commands.append(request.compose())
             must_check |= not request.is_idempotent
         was_sent, has_held, sent_at = False, False, now()
@@ -140,7 +138,9 @@ class Node:
             else:
                 await self._close(user=self._users[connection])
             with self._mutex:
-                for request, place in places:
+                place = -1
+                for request in requests:
+                    place += 2 if request.is_asking else 1
                     if place >= len(replies):
                         reply = failure or Unanswered("The command was interrupted")
                     elif isinstance(reply := replies[place], Exception):

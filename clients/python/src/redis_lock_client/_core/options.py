@@ -76,11 +76,14 @@ class Terms:
         self.min_hold = 0.0 if min_hold is None else duration("min_hold", min_hold)
         self.max_hold = None if max_hold is None else duration("max_hold", max_hold)
         self.lease = min(settings.lease if lease is None else duration("lease", lease), self.max_hold or math.inf)
-        self.lease_ms = b"%d" % millis(self.lease)
         self.is_renewed = options.get("renew", True)
         self.is_reentrant = options.get("reentrant", True)
         self.mode = _mode(options.get("shared", False), options.get("limit"), options.get("permits"))
         self.replicas: Command = (b"REPLICAS", settings.replicas) if settings.replicas else ()
+        # Those of an outermost ACQUIRE. As bytes, which redis-py packs faster.
+        self.arguments: Command = b"%d" % millis(self.lease), b"DEPTH", b"1", *self.mode, *self.replicas
+        if self.max_hold:
+            self.arguments += b"MAXHOLD", millis(self.max_hold)
         self.on_lost = options.get("on_lost")
         if self.on_lost is not None and (not callable(self.on_lost) or inspect.iscoroutinefunction(self.on_lost)):
             raise TypeError(f"on_lost must be a plain function, not {self.on_lost!r}")

@@ -90,7 +90,7 @@ class RedisPyCore:
         if isinstance(token, _Token):
             token.block.disown()
         call = clean_up(session, (b"LOCK.RELEASE", self._key(), holder, b"DEPTH", 0, b"FENCE", fence), _SETTINGS.lease)
-        await call.start()
+        await Call.start_all([call], call.deadline)
         await call.wait(session.deadline(now()))
         reply = call.reply if call.is_done else call.failure()
         if not is_loss(reply):

@@ -36,15 +36,14 @@ class Router:
         self._needs_refresh = False
         self._refresh_at = self._warn_at = 0.0
 
-    def node(self, address: Address | None) -> Node:
+    def add_node(self, address: Address | None) -> Node:
         """Under the mutex."""
-        if (node := self.nodes.get(address)) is None:
-            shared, on_broken = (self.adapter, self.scheduler, self.io_timeout), partial(self._note_broken, address)
-            mailbox = Mailbox(address, *shared, self.recipients, on_broken)
-            node = self.nodes[address] = Node(mailbox, *shared, on_broken)
-            # A client may know only its seed so far, and must learn the other nodes before that fails.
-            if not self.adapter.is_primary(address):
-                self.refresh()
+        shared, on_broken = (self.adapter, self.scheduler, self.io_timeout), partial(self._note_broken, address)
+        mailbox = Mailbox(address, *shared, self.recipients, on_broken)
+        node = self.nodes[address] = Node(mailbox, *shared, on_broken)
+        # A client may know only its seed so far, and must learn the other nodes before that fails.
+        if not self.adapter.is_primary(address):
+            self.refresh()
         return node
 
     def refresh(self, suspect: Address | None = None) -> None:

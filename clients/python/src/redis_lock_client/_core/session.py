@@ -2,8 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 from uuid import uuid4
 
 from .adapter import check_client, new_adapter
@@ -27,6 +26,12 @@ def current_process() -> tuple[int, int]:
     return os.getpid(), len(_forks)
 
 
+class Wait(Protocol):
+    """An acquisition that is under way."""
+
+    def end_wait(self) -> None: ...
+
+
 class Session:
     def __init__(self, sessions: "Sessions", host: Any) -> None:
         self.sessions = sessions
@@ -39,7 +44,7 @@ class Session:
         adapter = new_adapter(sessions.source, sessions.package, runtime, self.timeout)
         self.router = Router(adapter, self.scheduler, self.timeout, lambda node: self.renewer.renew_all(node))
         self.renewer: Renewer = Renewer(self.router)
-        self.waits: set[Callable[[], None]] = set()  # For each acquisition under way, what ends it.
+        self.waits: set[Wait] = set()
         self._token_prefix = sessions.settings.label + f"{socket.gethostname()}:{os.getpid()}:".encode()
         self._closer = Worker(self.scheduler, self._stop_if_unused)
         self._used_at = 0.0
@@ -59,8 +64,8 @@ class Session:
 
     async def close(self) -> None:
         self._used_at = now()
-        for end_wait in list(self.waits):
-            end_wait()
+        for wait in list(self.waits):
+            wait.end_wait()
         await self._drain(self.timeout)
         if await self._stop_if_unused():
             self._closer.wake()
@@ -142,7 +147,8 @@ class Sessions:
     def key(self, name: object) -> bytes:
         if not isinstance(name, str | bytes):
             raise TypeError(f"A lock's name must be a str or bytes, not {name!r}")
-        return self._prefix + self.encode(name)
+        key: bytes = self._prefix + self._encoder.encode(name)
+        return key
 
     def encode(self, value: object) -> bytes:
         return bytes(self._encoder.encode(value))

@@ -88,6 +88,26 @@ class Tasks:
             self._loop.call_later(_RESTART_SECONDS, self._start, work)
 
 
+class Interruption:
+    """Cancels the task that made it."""
+
+    __slots__ = ("_earlier_requests", "_has_cancelled", "_task")
+
+    def __init__(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task = task
+        self._earlier_requests = task.cancelling()
+        self._has_cancelled = False
+
+    def __call__(self) -> None:
+        self._has_cancelled = self._task.cancel()
+
+    def withdraw(self) -> bool:
+        """Returns whether it has cancelled the task, and nobody else has."""
+        return self._has_cancelled and self._task.uncancel() <= self._earlier_requests
+
+
 class _Event:
     __slots__ = ("_is_set", "_loop", "_waiter")
 
@@ -130,45 +150,73 @@ class _Event:
 
 
 class _Connection:
+    """One timer watches many exchanges, since setting one for each would slow a free lock by 5%."""
+
     def __init__(self, raw: Any, address: Address | None, timeout: float, refusal: type[Exception]) -> None:
         self.address = address
         self._raw = raw
         self._timeout = timeout
         self._refusal = refusal
+        self._loop = asyncio.get_running_loop()
         self._unread = 0
+        self._interrupt: Interruption | None = None  # Of the exchange that is under way.
+        self._timer: asyncio.TimerHandle | None = None
+        self._deadline = self._timer_at = math.inf
+        self._is_late = False
 
     async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
-        if not self._raw.is_connected:
+        raw = self._raw
+        if not raw.is_connected:
             raise redis.ConnectionError("The connection is closed")
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._timeout):
-                await self._raw.send_packed_command(self._raw.pack_commands(commands))
-                self._unread += len(commands)
-                return await self._read(len(commands), replies)
-        if self._raw.is_connected:
-            # If it was the loop that was slow, the replies are there.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_LOOK_SECONDS):
-                    return await self._read(len(commands), replies)
-        raise redis.TimeoutError
+        self._deadline, self._is_late = self._loop.time() + self._timeout, False
+        if self._deadline < self._timer_at:
+            self._set_timer()
+        self._interrupt = interruption = Interruption()
+        try:
+            if count := len(commands):
+                await raw.send_packed_command(
+                    raw.pack_commands(commands) if count > 1 else raw.pack_command(*commands[0])
+                )
+                self._unread += count
+            while self._unread:
+                try:
+                    reply = await raw.read_response(disconnect_on_error=False)
+                except self._refusal as error:
+                    reply = error.with_traceback(None)
+                self._unread -= 1
+                if self._unread < count:
+                    replies.append(reply)
+        except BaseException:
+            if interruption.withdraw():
+                raise redis.TimeoutError from None
+            raise
+        finally:
+            self._interrupt = None
 
     async def check(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(0):
-                await self._read(0, [])
+                await self.exchange([], [])
                 await self._raw.read_response(disconnect_on_error=False)
             raise redis.ConnectionError("The connection is closed")
 
     async def close(self) -> None:
         await self._raw.disconnect(nowait=True)
 
-    async def _read(self, count: int, replies: list[Any]) -> None:
-        """Keeps the last `count` of the replies that are to come."""
-        while self._unread:
-            try:
-                reply = await self._raw.read_response(disconnect_on_error=False)
-            except self._refusal as error:
-                reply = error.with_traceback(None)
-            self._unread -= 1
-            if self._unread < count:
-                replies.append(reply)
+    def _on_timer(self) -> None:
+        self._timer_at = math.inf
+        if not self._interrupt:
+            return
+        if self._loop.time() < self._deadline:
+            self._set_timer()
+        elif self._is_late:
+            self._interrupt()
+        else:
+            # If it was the loop that was slow, the replies are there.
+            self._deadline, self._is_late = self._loop.time() + _LAST_LOOK_SECONDS, True
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_at = self._loop.call_at(self._deadline, self._on_timer), self._deadline

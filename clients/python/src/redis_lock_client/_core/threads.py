@@ -118,9 +118,11 @@ class _Event:
         return not self._lock.locked()
 
     async def wait(self, until: float) -> bool:
+        if (seconds := until - now()) <= 0:
+            return bool(self._lock.acquire(False))
         # The handler of a signal that comes just before the wait runs only after it.
         longest = 0.5 if threading.get_ident() == threading.main_thread().ident else 3600
-        return bool(self._lock.acquire(timeout=min(max(0, until - now()), longest)))
+        return bool(self._lock.acquire(timeout=min(seconds, longest)))
 
 
 class _Connection:
@@ -133,11 +135,13 @@ class _Connection:
     async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
         if self._is_closed:
             raise redis.ConnectionError("The connection is closed")
+        raw = self._raw
+        pieces = raw.pack_commands(commands) if len(commands) > 1 else raw.pack_command(*commands[0])
         # In one piece, since other threads can take the interpreter at each system call.
-        self._raw.send_packed_command([b"".join(self._raw.pack_commands(commands))])
+        raw.send_packed_command([b"".join(pieces)])
         for _ in commands:
             try:
-                replies.append(self._raw.read_response())
+                replies.append(raw.read_response())
             except self._refusal as error:
                 replies.append(error.with_traceback(None))
 

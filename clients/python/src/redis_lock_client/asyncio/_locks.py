@@ -9,11 +9,13 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
 from redis.typing import EncodableT
 
+from .._core.acquisition import Acquisition
 from .._core.adapter import Client
 from .._core.block import Statement
 from .._core.face import BaseHold, BaseLock, tracks_statement
 from .._core.options import Name, Options, Seconds, Settings
 from .._core.session import Sessions
+from .._core.tasks import Interruption
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,8 +48,8 @@ class Lock(BaseLock):
 
     async def __aenter__(self) -> Hold:
         block = self._new_block()
-        await self._enter(block)
-        block.watch(self._terms.on_lost or _Interruption())
+        await Acquisition(block, self._keys, self._terms).run(self._terms.on_lost or Interruption())
+        self._note_entered(block)
         return Hold(block)
 
     @tracks_statement
@@ -64,7 +66,7 @@ class Lock(BaseLock):
             # The task is being collected, after the end of its loop.
             block.is_open = False
             return
-        is_only_loss = isinstance(block.on_lost, _Interruption) and block.on_lost.withdraw()
+        is_only_loss = isinstance(block.on_lost, Interruption) and block.on_lost.withdraw()
         await self._exit(block, None if is_only_loss and kind is asyncio.CancelledError else error, _statement)
 
     def __call__(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -86,26 +88,6 @@ def _is_running(loop: asyncio.AbstractEventLoop) -> bool:
         return asyncio.get_running_loop() is loop
     except RuntimeError:
         return False
-
-
-class _Interruption:
-    """Cancels the task that made it."""
-
-    __slots__ = ("_earlier_requests", "_has_cancelled", "_task")
-
-    def __init__(self) -> None:
-        task = asyncio.current_task()
-        assert task
-        self._task = task
-        self._earlier_requests = task.cancelling()
-        self._has_cancelled = False
-
-    def __call__(self) -> None:
-        self._has_cancelled = self._task.cancel()
-
-    def withdraw(self) -> bool:
-        """Returns whether it has cancelled the task, and nobody else has."""
-        return self._has_cancelled and self._task.uncancel() <= self._earlier_requests
 
 
 class Locks:
