@@ -201,7 +201,7 @@ class Acquisition:
             if is_loss(call.reply) or not lease.is_valid():
                 raise _FalseStart(show(lease.key))
             integer(call.reply)
-            if self._terms.max_hold:
+            if self._terms.max_hold and self._was_resent:
                 with self._session.mutex:
                     lease.shorten_to(call)
 

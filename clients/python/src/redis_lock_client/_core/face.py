@@ -124,16 +124,21 @@ class BaseLock:
         # Generators can end in any order, so the caller's latest block may be another statement's.
         if statement and statement.block:
             return statement.block
-        blocks, caller = self._blocks.copy(), self._sessions.runtime.owner()
-        own = [block for block, enterer in blocks.items() if enterer == caller and block.is_running()]
+        blocks = self._blocks.copy()
+        for block in list(blocks):
+            if not block.is_running():
+                del blocks[block]
+                self._blocks.pop(block, None)
+        # A framework may leave a block in another thread or task than the one that entered it.
+        if len(blocks) == 1:
+            return next(iter(blocks))
+        caller = self._sessions.runtime.owner()
+        own = [block for block, enterer in blocks.items() if enterer == caller]
         # An ExitStack does not say which block ends. Leaving a lost one first frees no hold under running work.
         if lost := [block for block in own if not self._terms.is_reentrant and not block.remaining()]:
             return lost[0]
         if own:
             return own[-1]
-        # A framework may leave a block in another thread or task than the one that entered it.
-        if len(running := [block for block in blocks if block.is_running()]) == 1:
-            return running[0]
         raise RuntimeError(f"{self!r} was not entered here: a block that changes threads or tasks needs its own Lock")
 
     async def _exit(self, block: Block, error: BaseException | None, statement: Statement | None) -> None:

@@ -103,13 +103,15 @@ class Lease:
 
     def depth(self) -> int:
         """It forgets the innermost blocks if they have ended without leaving."""
-        users = self._users
-        while users and not ((innermost := next(reversed(users))()) and innermost.is_running()):
-            users.popitem()
-        return len(users)
+        # A copy, since at any call the garbage collector can end a generator, and with it a block.
+        for it in reversed([*self._users]):
+            if (user := it()) and user.is_running():
+                break
+            self._users.pop(it, None)
+        return len(self._users)
 
     def users(self) -> list[User]:
-        return [user for it in self._users if (user := it()) and user.is_running()]
+        return [user for it in [*self._users] if (user := it()) and user.is_running()]
 
     def is_valid(self) -> bool:
         return now() < self._until

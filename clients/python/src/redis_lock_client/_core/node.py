@@ -19,6 +19,8 @@ from .scheduler import Scheduler, Worker
 _MAX_PIPELINE = 1000
 # More, since their replies wake nobody.
 _MAX_RENEWALS = 5000
+# About one packet, since a socket's timeout begins again with each piece of the replies.
+_MAX_DIRECT = 8
 _CONNECTIONS_FOR_THREADS = 5
 _RECONNECT_SECONDS = 0.02
 
@@ -62,7 +64,7 @@ class Node:
     async def send(self, requests: Sequence[Request], deadline: float) -> None:
         """In the caller's thread, if it is its turn, a connection is idle, and there is time for that to time out."""
         try:
-            is_queued = self._queue or self._renewals or len(requests) > _MAX_PIPELINE
+            is_queued = self._queue or self._renewals or len(requests) > _MAX_DIRECT
             if is_queued or deadline - now() <= self._timeout or not (connection := self._take(requests)):
                 return self.submit(requests)
             # Anything but the Redis client's own error is from the user's signal handler.

@@ -168,8 +168,9 @@ class _Connection:
         raw = self._raw
         if not raw.is_connected:
             raise redis.ConnectionError("The connection is closed")
-        self._deadline, self._is_late = self._loop.time() + self._timeout, False
-        if self._deadline < self._timer_at:
+        started_at = self._loop.time()
+        self._deadline, self._is_late = started_at + self._timeout, False
+        if not started_at < self._timer_at <= self._deadline:
             self._set_timer()
         self._interrupt = interruption = Interruption()
         try:
@@ -186,8 +187,8 @@ class _Connection:
                 self._unread -= 1
                 if self._unread < count:
                     replies.append(reply)
-        except BaseException:
-            if interruption.withdraw():
+        except BaseException as error:
+            if interruption.withdraw() and isinstance(error, asyncio.CancelledError):
                 raise redis.TimeoutError from None
             raise
         finally:

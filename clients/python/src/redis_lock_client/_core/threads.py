@@ -118,11 +118,9 @@ class _Event:
         return not self._lock.locked()
 
     async def wait(self, until: float) -> bool:
-        if (seconds := until - now()) <= 0:
-            return bool(self._lock.acquire(False))
         # The handler of a signal that comes just before the wait runs only after it.
         longest = 0.5 if threading.get_ident() == threading.main_thread().ident else 3600
-        return bool(self._lock.acquire(timeout=min(seconds, longest)))
+        return bool(self._lock.acquire(timeout=min(max(0, until - now()), longest)))
 
 
 class _Connection:
