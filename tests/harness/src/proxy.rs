@@ -30,6 +30,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
+    server_port: u16,
     links: Vec<Arc<Link>>,
     /// Each is sprung by the next request that contains its word.
     traps: Vec<(String, Trap)>,
@@ -81,10 +82,12 @@ impl Proxy {
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let proxy = Self { port: listener.local_addr().expect("an address").port(), shared: Arc::default() };
+        proxy.point_at(server_port);
         let shared = proxy.shared.clone();
         thread::spawn(move || {
             let clients = listener.incoming().flatten().take_while(|_| !shared.state().is_closed);
             for client in clients.filter(|_| !shared.state().is_refusing) {
+                let server_port = shared.state().server_port;
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
                     let link = Link { client, server, is_doomed: false.into(), is_stalled: Default::default() };
                     relay(&shared, Arc::new(link));
@@ -92,6 +95,11 @@ impl Proxy {
             }
         });
         proxy
+    }
+
+    /// For new connections, as when a host name moves. The present ones stay with their server.
+    pub fn point_at(&self, server_port: u16) {
+        self.shared.state().server_port = server_port;
     }
 
     pub fn url(&self) -> String {

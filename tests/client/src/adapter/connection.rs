@@ -1,4 +1,4 @@
-//! One connection, which is given up when it breaks or falls silent.
+//! One connection, which is given up when it breaks, falls silent or leads to a replica.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -97,7 +97,13 @@ impl Connection {
             () = self.state.closed.cancelled() => Err(closed()),
             () = self.silence() => Err(timed_out()),
         };
-        match reply {
+        match &reply {
+            // The server's address may lead to a new primary by now.
+            Ok(Value::ServerError(error))
+                if matches!(error.code(), "READONLY" | "MASTERDOWN" | "UNBLOCKED" | "NOMAILBOX") =>
+            {
+                self.state.close();
+            }
             Ok(_) => *locked(&self.last_reply) = Instant::now(),
             Err(_) => self.state.close(),
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lock_harness::Process;
+use lock_harness::{Process, Server, wait_until};
 
 use super::prelude::*;
 use super::resending::follow_with;
@@ -14,6 +14,7 @@ pub const ALL: &[Scenario] = &[
     scenario!(sentinels_that_were_discovered_are_asked).on(&[Topology::Sentinel]).needs(&[Feature::Discovery]),
     scenario!(a_frozen_sentinel_is_passed_over).on(&[Topology::Sentinel]),
     scenario!(a_replaced_primary_is_left_before_it_is_demoted).on(&[Topology::Sentinel]),
+    scenario!(an_address_is_followed_to_a_new_primary).on_one_server(),
     scenario!(new_credentials_are_used).on_one_server().needs(&[Feature::PasswordFile]),
 ];
 
@@ -53,6 +54,34 @@ fn a_replaced_primary_is_left_before_it_is_demoted(stage: &mut Stage) {
     assert_within(TIMEOUT * 2, "moving", promoted_at, Instant::now());
     stage.lock("k").holder();
     a.release().ok();
+}
+
+/// As with a managed service. The old primary becomes a replica, and keeps the connections that are idle.
+fn an_address_is_followed_to_a_new_primary(stage: &mut Stage) {
+    stage.open();
+    stage.alter();
+    let (mut lock, waiting) = stage.queue_for("k");
+    lock.wait_until_polled();
+    lock.free();
+    stage.driver.reply(waiting).ok();
+    stage.owner("a").release().ok();
+    wait_until("polling has ended", || lock.conn.info("blocked_clients") == "0");
+    let (servers, mut waiting) = ([Server::with(""), Server::with("")], None);
+    // The first move finds the library idle, and the second finds it waiting.
+    for server in &servers {
+        let mut next = Lock { conn: server.conn(), key: "k".into() };
+        next.take();
+        stage.proxy("k").point_at(server.port);
+        lock.conn.ok(&format!("REPLICAOF 127.0.0.1 {}", server.port));
+        waiting = waiting.or_else(|| Some(stage.owner("a").wait_for("k")));
+        lock = next;
+        lock.wait_for_waiters(1);
+        lock.wait_until_polled();
+    }
+    lock.free();
+    stage.driver.reply(waiting.expect("it has asked")).ok();
+    stage.owner("a").release().ok();
+    lock.assert_free();
 }
 
 /// The provider also fails for a while, which must not end the wait.

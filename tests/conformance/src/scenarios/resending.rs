@@ -14,6 +14,7 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_late_copy_of_an_earlier_call_leaves_the_hold_alone).on_one_server(),
     scenario!(a_closed_idle_connection_costs_nothing),
     scenario!(a_wait_outlasts_a_server_that_refuses_writes).on_one_server(),
+    scenario!(a_wait_outlasts_a_server_that_has_too_many_clients),
     scenario!(a_guarded_call_runs_once_after_an_idle_connection_was_closed).needs(&[Feature::Call]),
     scenario!(a_guarded_call_is_not_resent).needs(&[Feature::Call]),
     scenario!(an_answer_that_is_lost_is_polled_again),
@@ -47,6 +48,22 @@ fn a_wait_outlasts_a_server_that_refuses_writes(stage: &mut Stage) {
     let waiting = stage.owner("a").wait_for("k");
     wait_until("it has been refused", || lock.conn.run("INFO errorstats").contains("errorstat_NOREPLICAS"));
     lock.conn.ok("CONFIG SET min-replicas-to-write 0");
+    stage.driver.reply(waiting).ok();
+    stage.owner("a").release().ok();
+}
+
+/// A node of a Cluster words the refusal differently.
+fn a_wait_outlasts_a_server_that_has_too_many_clients(stage: &mut Stage) {
+    stage.open();
+    stage.warm_up();
+    let mut lock = stage.lock("k");
+    let refusals = |lock: &mut Lock| lock.conn.info("rejected_connections").parse::<u64>().expect("a count");
+    let (limit, before) = (lock.conn.info("maxclients"), refusals(&mut lock));
+    lock.conn.ok("CONFIG SET maxclients 1");
+    stage.proxy("k").cut_connections();
+    let waiting = stage.owner("a").wait_for("k");
+    wait_until("it has been refused", || refusals(&mut lock) > before + 2 || stage.driver.has_replied(waiting));
+    lock.conn.ok(&format!("CONFIG SET maxclients {limit}"));
     stage.driver.reply(waiting).ok();
     stage.owner("a").release().ok();
 }

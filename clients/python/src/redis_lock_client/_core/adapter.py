@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import os
 import random
 import sys
 from contextlib import suppress
@@ -70,6 +71,7 @@ class Adapter:
         # A frozen Sentinel or node must leave time to ask the next.
         self._topology_timeout = timeout / 4
         self._connections: WeakSet[Connection] = WeakSet()
+        self._stale: set[Connection] = set()
         self._is_closed = False
 
     def locate(self, key: bytes) -> Address | None:
@@ -83,10 +85,11 @@ class Adapter:
         return True
 
     def is_stale(self, connection: Connection) -> bool:
-        return False
+        return connection in self._stale
 
     async def refresh(self) -> None:
-        """Learns where the primaries are now."""
+        """Learns where the primaries are now. One server's name may lead to a new one, so it is connected to again."""
+        self._stale = set(self._connections)
 
     async def connect(self, address: Address | None, timeout: float) -> Connection:
         """Opens a connection like the client's own. The settings are read each time, since credentials can change."""
@@ -95,6 +98,7 @@ class Adapter:
             raw = template.connection_class(**_bounded(template.connection_kwargs, timeout, address))
         except Exception as error:
             raise redis.DataError(f"The client's settings make no connection: {error}") from error
+        _check_certificates(template.connection_kwargs)
         try:
             address = await self._open(raw) or address
             connection = await self._runtime.connection(raw, address, timeout, self._package.ResponseError)
@@ -140,6 +144,7 @@ class SentinelAdapter(Adapter):
             pool = type(theirs)(connection_class=theirs.connection_class, **settings)
             manager.sentinels = [ours := type(sentinel)(connection_pool=pool)]
             try:
+                _check_certificates(settings)
                 with suppress(self._package.exceptions.NoPermissionError):
                     await _result(ours.ping())
                 has_answer = True
@@ -221,7 +226,8 @@ class ClusterAdapter(Adapter):
         options = {"require_full_coverage": False, "address_remap": theirs.address_remap}
         new_node = type(self._nodes(theirs)[0])
         if not self._runtime.is_asyncio:
-            view = type(theirs)([new_node(*address)], from_url=theirs.from_url, **options, **settings)
+            options.update(from_url=theirs.from_url, connection_pool_class=theirs.connection_pool_class)
+            view = type(theirs)([new_node(*address)], **options, **settings)
             view.close()
             return view
         view = type(theirs)([seed := new_node(*address, **settings)], connection_kwargs=settings, **options)
@@ -255,6 +261,13 @@ def _bounded(settings: dict[str, Any], timeout: float, address: Address | None =
     if address:
         settings["host"], settings["port"] = address
     return settings
+
+
+def _check_certificates(settings: dict[str, Any]) -> None:
+    """redis-py reports a missing file as it does an outage."""
+    for name in "ssl_ca_certs", "ssl_certfile", "ssl_keyfile":
+        if (path := settings.get(name)) and not os.access(path, os.R_OK):
+            raise redis.AuthenticationError(f"Cannot read the certificate or key in {name}: {path}")
 
 
 def _address_of(sentinel: Any) -> Address:

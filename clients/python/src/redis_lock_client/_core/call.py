@@ -7,7 +7,7 @@ from typing import Any
 
 import redis
 
-from .errors import CLOSED, NO_ANSWER, Redirected, Unanswered, Unavailable, show
+from .errors import CLOSED, NO_ANSWER, Demoted, Redirected, Unanswered, Unavailable, show
 from .mailbox import Mailbox
 from .node import Node
 from .options import millis
@@ -210,7 +210,7 @@ class Call:
                 mistake = redis.ResponseError("The server is a node of a Cluster: pass a RedisCluster as the client")
                 return self._finish(mistake)
         if not self.is_asking:
-            router.refresh(None if self._redirection else origin)
+            router.refresh(None if self._redirection else origin, is_demoted=isinstance(reply, Demoted))
         # The failure before a timeout says more.
         if not self._failure or str(reply) != NO_ANSWER:
             self._failure = reply

@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from collections.abc import Iterator
 from typing import Any
 
 import redis
@@ -21,7 +22,8 @@ _CODES = {
     "ReadOnlyError": "READONLY",
     "TryAgainError": "TRYAGAIN",
 }
-_PASSING = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "NOMAILBOX", "NOREPLICAS", "READONLY", "TRYAGAIN", "UNBLOCKED"}
+_PASSING = {"BUSY", "CLUSTERDOWN", "NOMAILBOX", "NOREPLICAS", "TRYAGAIN"}
+_DEMOTED = {"MASTERDOWN", "READONLY", "UNBLOCKED"}
 _TLS_MISTAKE = re.compile("CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE|WRONG_VERSION|PROTOCOL_VERSION|PEM lib|KEY_VALUES")
 
 
@@ -50,6 +52,10 @@ class Unanswered(Unavailable):
     """The server may have run the command."""
 
 
+class Demoted(Unavailable):
+    """The server is no longer a primary."""
+
+
 class Redirected(Unavailable):
     """A node of a Cluster has named another."""
 
@@ -72,8 +78,8 @@ def of_reply(error: Exception) -> Exception:
         redirection.slot, redirection.is_ask = int(match[1]), code == "ASK"
         redirection.address = match[2], int(match[3])
         return redirection
-    if code in _PASSING:
-        return Unavailable(f"The server cannot serve the lock now: {text}")
+    if code in _PASSING or code in _DEMOTED or text.startswith("max number of clients"):
+        return (Demoted if code in _DEMOTED else Unavailable)(f"The server cannot serve the lock now: {text}")
     if text.startswith("unknown command 'LOCK."):
         return redis.ResponseError("The server does not have the lock module: load it with loadmodule")
     if text.startswith("unknown option"):
@@ -93,16 +99,21 @@ def of_connection(error: Exception, *, was_sent: bool = False) -> Exception:
         return error
     if is_named(error, "ResponseError"):
         return of_reply(error)
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, ssl.SSLError):
-        cause = cause.__cause__ or cause.__context__
     if is_named(error, "AuthenticationError", "AuthorizationError", "DataError"):
         return _as_redis_py(error)
-    if cause and _TLS_MISTAKE.search(str(cause)):
-        return redis.ConnectionError(f"TLS failed, so check the client's certificate and settings: {cause}")
     if was_sent:
         return Unanswered(NO_ANSWER if is_named(error, "TimeoutError") else f"The connection broke: {error}")
+    cause = next((it for it in causes(error) if isinstance(it, ssl.SSLError)), None)
+    if cause and _TLS_MISTAKE.search(str(cause)):
+        return redis.ConnectionError(f"TLS failed, so check the client's certificate and settings: {cause}")
     return Unavailable(f"Cannot connect: {type(error).__name__}: {error}")
+
+
+def causes(error: BaseException | None, outer: BaseException | None = None) -> Iterator[BaseException]:
+    """The error and those that it wraps, up to one that was already being handled."""
+    while error and error is not outer:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def is_named(error: BaseException, *names: str) -> bool:

@@ -84,7 +84,8 @@ class Mailbox:
             connection = connection or await self._adapter.connect(self.address, _POLL_SECONDS + self._timeout)
             sent_at = now()
             await connection.exchange(commands, replies)
-            self._connection = connection
+            # After an error it may lead to another server than the commands go to.
+            self._connection = None if isinstance(replies[-1], Exception) else connection
         except Exception as error:
             if connection:
                 self._on_broken()
