@@ -97,6 +97,28 @@ def test_an_inner_block_whose_exit_never_ran_ends_with_the_outer(server, locks):
     assert server.is_free("k") and not inner.is_valid()
 
 
+def test_collecting_a_generator_at_any_step_leaves_the_outer_block_its_hold(server, locks):
+    def suspended():
+        with locks.lock("k"):
+            yield
+
+    def collect(frame):
+        if next(steps) == step:
+            generator.close()
+
+    with locks.lock("k") as outer:
+        for step in itertools.count():  # noqa: B007
+            next(generator := suspended())
+            steps = itertools.count()
+            with signal_at(lambda frame: frame.f_code.co_name in ("depth", "is_running") and collect(frame)):
+                locks.lock("k")(int)()
+            assert outer.is_valid() and not server.is_free("k")
+            if generator.gi_frame:
+                break
+        generator.close()
+    assert step > 1 and server.is_free("k")
+
+
 async def test_an_async_block_whose_exit_never_ran_expires(server, async_locks):
     lock = async_locks.lock("k", lease=1.5)
     with pytest.raises(Signal), signal_at(lambda frame: frame.f_code.co_qualname == "Lock.__aexit__"):

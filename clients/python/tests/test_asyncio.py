@@ -68,6 +68,19 @@ async def test_cancelling_at_any_step_leaves_nothing(server, async_locks, is_rep
     assert steps > 3
 
 
+async def test_a_cancelled_task_can_still_make_a_guarded_call(server, async_locks):
+    async def work():
+        async with async_locks.lock("k") as hold:
+            try:
+                task.cancel()
+                await asyncio.sleep(PATIENCE)
+            finally:
+                await hold.call("SET", "n", 1)
+
+    await asyncio.wait([task := asyncio.create_task(work())])
+    assert task.cancelled() and server.admin.get("n") == b"1" and server.is_free("k")
+
+
 async def test_a_loss_cancels_the_block_and_comes_out_as_lock_lost(server, async_locks):
     with pytest.raises(LockLost):
         async with async_locks.lock("k", lease=1.5), async_locks.lock("k"):

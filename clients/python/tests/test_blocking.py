@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -242,6 +243,28 @@ def test_an_interrupt_at_any_moment_of_a_wait_leaves_nothing(server, locks):
     eventually(lambda: all(map(server.is_free, keys)))
     with locks.lock_all(keys, wait=0):
         pass
+
+
+def test_an_alarms_timeout_error_ends_a_wait_for_a_reply(prompt_server):
+    def ring(*_):
+        raise TimeoutError("the alarm")
+
+    def relay(request, forward):
+        if b"LOCK.ACQUIRE\r\n$1\r\nk" not in request:
+            return forward()
+        # Until the caller is reading.
+        eventually(lambda: sys._current_frames()[main].f_code.co_name == "_read_from_socket")
+        signal.pthread_kill(main, signal.SIGUSR1)
+        return b""
+
+    main, previous = threading.get_ident(), signal.signal(signal.SIGUSR1, ring)
+    try:
+        with proxy(prompt_server, relay) as client, Locks(client, timeout=5) as locks:
+            locks.lock("other")(int)()
+            with pytest.raises(TimeoutError, match="the alarm"), locks.lock("k", wait=1):
+                pass
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_a_loss_is_a_note_on_the_works_own_error(server, locks):

@@ -1,7 +1,9 @@
 """What ends a wait at once, and what does not, on both faces."""
 
 import asyncio
+import ssl
 from contextlib import ExitStack
+from queue import LifoQueue
 
 import pytest
 import redis
@@ -70,6 +72,31 @@ async def test_a_missing_certificate_ends_a_wait(secure, face, missing):
         await work_under_lock(face.Redis(host=HOST, port=port, ssl=True, **settings))
 
 
+@pytest.mark.parametrize("missing", ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"])
+async def test_a_wrong_path_to_a_certificate_ends_a_wait(secure, face, missing):
+    _, port, settings, _ = secure
+    settings = {**settings, "ssl": True, missing: "/not/mounted"}
+    sentinels = face.Sentinel([(HOST, port)], sentinel_kwargs=settings)
+    for client in face.Redis(host=HOST, port=port, **settings), sentinels.master_for("locks"):
+        with pytest.raises(redis.ConnectionError, match=f"^Cannot read .*{missing}: /not/mounted"):
+            await work_under_lock(client, wait=5)
+
+
+async def test_the_works_own_tls_error_does_not_end_its_release(server, face):
+    def work(hold):
+        server.admin.client_kill_filter(_type="normal", skipme=True)
+        raise ssl.SSLError("CERTIFICATE_VERIFY_FAILED")
+
+    async def block():
+        async with redis_lock_client.asyncio.Locks(client) as locks, locks.lock("k") as hold:
+            work(hold)
+
+    client = face.Redis(host=HOST, port=server.port)
+    with pytest.raises(ssl.SSLError):
+        await (block() if ".asyncio" in face.__name__ else work_under_lock(client, work))
+    assert server.is_free("k")
+
+
 async def test_a_credential_provider_that_fails_is_asked_again(guarded, face):
     class Provider(redis.CredentialProvider):
         def get_credentials(self):
@@ -120,9 +147,18 @@ async def test_a_missing_permission_to_poll_ends_a_wait_and_leaves_no_place(serv
     eventually(lambda: server.waiters("k") == 0)
 
 
-async def test_a_frozen_node_is_left_behind(face):
+@pytest.mark.parametrize(
+    ("face", "has_blocking_pool"),
+    [(redis, False), (redis, True), (redis.asyncio, False), (valkey, False), (valkey, True), (valkey.asyncio, False)],
+)
+async def test_a_frozen_node_is_left_behind(face, has_blocking_pool):
     with servers.cluster() as (heir, owner):
-        client = (getattr(face, "RedisCluster", None) or face.ValkeyCluster)(host=HOST, port=owner.port)
+        kind = getattr(face, "RedisCluster", None) or face.ValkeyCluster
+        if has_blocking_pool:
+            url = f"redis://{HOST}:{owner.port}"
+            client = kind.from_url(url, connection_pool_class=face.BlockingConnectionPool, queue_class=LifoQueue)
+        else:
+            client = kind(host=HOST, port=owner.port)
         if ".asyncio" in face.__name__:
             await client.initialize()
         slot, heirs_id = (heir.admin.execute_command("CLUSTER", *it) for it in (["KEYSLOT", "{a}"], ["MYID"]))

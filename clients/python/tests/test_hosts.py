@@ -89,3 +89,15 @@ def test_an_atexit_handler_waits_for_a_lock_where_no_thread_can_start(server, st
         server.free("k")
         assert process.communicate(timeout=PATIENCE)[1] == b""
     assert server.admin.get("goodbye") == b"1" and server.is_free("k")
+
+
+def test_a_connection_that_was_reset_while_idle_costs_nothing(server, start):
+    # Its transports do not raise a ConnectionError then.
+    with start("reset", python=ROOT / "target/python-3.12/bin/python") as process:
+        assert process.wait(PATIENCE) == 0
+    assert server.admin.get("n") == b"2"
+
+
+def test_a_name_function_leaves_annotations_unevaluated(start):
+    with start("annotated", python=ROOT / "target/python-3.14/bin/python") as process:
+        assert process.wait(PATIENCE) == 0

@@ -1,6 +1,8 @@
 """Each mistake is refused before anything is sent, with a message that names it."""
 
+import functools
 import math
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
@@ -75,3 +77,27 @@ async def test_a_function_that_would_run_without_the_lock(locks, async_locks):
         for function in wrong, generator, async_generator:
             with pytest.raises(TypeError, match=function.__name__):
                 face.lock("k")(function)
+
+
+def wrapped(function, finish=lambda result: result):
+    return functools.wraps(function)(lambda: finish(function()))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *map(wrapped, [coroutine, generator, async_generator]),
+        contextmanager(generator),
+        asynccontextmanager(async_generator),
+        lambda: coroutine(),
+    ],
+)
+def test_a_function_that_would_run_without_the_lock_behind_another_decorator(server, locks, function):
+    with pytest.raises(TypeError, match="after the release"):
+        locks.lock("k")(function)()
+    assert server.is_free("k")
+
+
+def test_work_that_ends_under_the_lock_may_involve_a_generator(locks):
+    assert locks.lock("k")(wrapped(generator, list))() == [None]
+    assert list(locks.lock("k")(lambda: (row for row in [1, 2]))()) == [1, 2]

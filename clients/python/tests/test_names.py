@@ -1,6 +1,7 @@
 """Prefixes, names that come from a function's arguments, and what errors show."""
 
 import pickle
+from functools import partial
 
 import pytest
 import redis
@@ -33,6 +34,25 @@ def test_a_name_comes_from_arguments_however_they_are_passed(server, locks):
         Shop().ship("post", 2)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda pk: f"order:{pk}",
+        lambda kwargs: f"order:{kwargs['pk']}",
+        lambda **kwargs: f"{kwargs.get('kind')}:{kwargs.get('pk')}",
+        lambda pk, **_: f"order:{pk}",
+        lambda pk, table="order": f"{table}:{pk}",
+        partial(lambda pk, table: f"{table}:{pk}", table="order"),
+    ],
+)
+def test_a_name_comes_from_keywords_that_the_function_collects(server, locks, name):
+    @locks.lock(name)
+    def view(kind, *args, **kwargs):
+        return server.admin.keys()
+
+    assert view("order", pk=7) == view(pk=7, kind="order") == [b"order:7"]
+
+
 async def test_several_names_come_from_arguments(server, async_client):
     async with redis_lock_client.asyncio.Locks(async_client, prefix="account:") as locks:
 
@@ -49,6 +69,10 @@ def test_a_mistake_with_such_a_name_is_named(locks):
         pass
     with pytest.raises(TypeError, match="'order'"):
         lock(lambda user: None)
+    with pytest.raises(TypeError, match="'order'"):
+        lock(lambda **kwargs: None)(user=7)
+    with pytest.raises(TypeError, match="by position"):
+        locks.lock(lambda *args, **kwargs: args[0])(lambda order: None)
     with pytest.raises(TypeError, match="str or bytes, not 7"):
         lock(lambda order: None)(7)
 

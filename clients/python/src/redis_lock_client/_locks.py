@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
@@ -18,6 +19,8 @@ from ._core.threads import run
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_UNFINISHED = Generator, AsyncGenerator, AbstractContextManager, AbstractAsyncContextManager
 
 
 class Hold(BaseHold):
@@ -69,11 +72,20 @@ class Lock(BaseLock):
         lock_for = self._for_calls_of(function)
         if inspect.iscoroutinefunction(function):
             raise TypeError(f"{function!r} would run after the release: use redis_lock_client.asyncio")
+        # Another decorator may hide a generator. It may also run it to its end, so only the result tells.
+        inner = inspect.unwrap(function)
+        is_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
 
         @functools.wraps(function)
         def locked(*args: P.args, **kwargs: P.kwargs) -> T:
             with lock_for(args, kwargs):
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise TypeError(f"{function!r} would run after the release: use redis_lock_client.asyncio")
+                if is_generator and isinstance(result, _UNFINISHED):
+                    raise TypeError(f"{function!r} would run after the release: take the lock inside it")
+                return result
 
         return locked
 

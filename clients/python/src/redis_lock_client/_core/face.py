@@ -13,6 +13,7 @@ import redis
 from .block import Block, Statement
 from .errors import show
 from .lease import Lease
+from .naming import namer_for
 from .options import Name, Options, Terms
 from .session import Sessions
 
@@ -92,17 +93,13 @@ class BaseLock:
         """Returns what makes the lock for one call of a decorated function, from the call's arguments."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function!r} is a generator, which would run after the release: take the lock inside it")
-        if not (namer := self._namer):
+        if not self._namer:
             return lambda args, kwargs: self
-        signature, wanted = inspect.signature(function), inspect.signature(namer).parameters
-        if unknown := [name for name in wanted if name not in signature.parameters]:
-            raise TypeError(f"The lock's name needs the argument {unknown[0]!r}, which {function!r} does not have")
+        name_of = namer_for(function, self._namer)
 
         def lock_for(args: Any, kwargs: Any) -> Any:
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
             lock = copy.copy(self)
-            lock._keys, lock._blocks = self._keys_of(namer(**{name: bound.arguments[name] for name in wanted})), {}
+            lock._keys, lock._blocks = self._keys_of(name_of(args, kwargs)), {}
             return lock
 
         return lock_for

@@ -129,7 +129,7 @@ class Node:
             has_held = True
             raise
         except caught as error:
-            failure = errors.of_connection(error, was_sent=was_sent)
+            failure = errors.of_connection(error, was_sent=True) if was_sent else Unavailable(str(error))
             # The others have been idle for longer, so what ended this one has probably ended them.
             await self._close(user=None)
             self._fail_queued(Unavailable(str(failure)))

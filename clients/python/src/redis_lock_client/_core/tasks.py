@@ -6,7 +6,6 @@ import math
 import threading
 import time
 from collections.abc import AsyncGenerator, Hashable, Sequence
-from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -175,9 +174,12 @@ class _Connection:
         self._interrupt = interruption = Interruption()
         try:
             if count := len(commands):
-                await raw.send_packed_command(
-                    raw.pack_commands(commands) if count > 1 else raw.pack_command(*commands[0])
-                )
+                pieces = raw.pack_commands(commands) if count > 1 else raw.pack_command(*commands[0])
+                try:
+                    await raw.send_packed_command(pieces)
+                except (AttributeError, RuntimeError, TypeError) as error:
+                    # From uvloop and some releases of Python, if the connection has been reset.
+                    raise redis.ConnectionError("The connection is closed") from error
                 self._unread += count
             while self._unread:
                 try:
@@ -195,11 +197,18 @@ class _Connection:
             self._interrupt = None
 
     async def check(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0):
-                await self.exchange([], [])
-                await self._raw.read_response(disconnect_on_error=False)
-            raise redis.ConnectionError("The connection is closed")
+        # Not asyncio.timeout, which before Python 3.11.3 fails in a task that is being cancelled.
+        soon = self._loop.call_soon(interruption := Interruption())
+        try:
+            await self.exchange([], [])
+            await self._raw.read_response(disconnect_on_error=False)
+        except asyncio.CancelledError:
+            if interruption.withdraw():
+                return
+            raise
+        finally:
+            soon.cancel()
+        raise redis.ConnectionError("The connection is closed")
 
     async def close(self) -> None:
         await self._raw.disconnect(nowait=True)

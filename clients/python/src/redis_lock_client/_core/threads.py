@@ -12,6 +12,7 @@ from weakref import WeakSet, ref
 
 import redis
 
+from .errors import causes
 from .runtime import Address, Command, Work, now
 
 T = TypeVar("T")
@@ -76,7 +77,7 @@ class Threads:
     async def connection(
         self, raw: Any, address: Address | None, timeout: float, refusal: type[Exception]
     ) -> "_Connection":
-        return _Connection(raw, address, refusal)
+        return _Connection(raw, address, timeout, refusal)
 
     async def stop(self, until: float) -> None:
         for thread in list(self._threads):
@@ -124,9 +125,10 @@ class _Event:
 
 
 class _Connection:
-    def __init__(self, raw: Any, address: Address | None, refusal: type[Exception]) -> None:
+    def __init__(self, raw: Any, address: Address | None, timeout: float, refusal: type[Exception]) -> None:
         self.address = address
         self._raw = raw
+        self._timeout = timeout
         self._refusal = refusal
         self._is_closed = False
 
@@ -135,13 +137,21 @@ class _Connection:
             raise redis.ConnectionError("The connection is closed")
         raw = self._raw
         pieces = raw.pack_commands(commands) if len(commands) > 1 else raw.pack_command(*commands[0])
-        # In one piece, since other threads can take the interpreter at each system call.
-        raw.send_packed_command([b"".join(pieces)])
-        for _ in commands:
-            try:
-                replies.append(raw.read_response())
-            except self._refusal as error:
-                replies.append(error.with_traceback(None))
+        outer, started_at = sys.exception(), now()
+        try:
+            # In one piece, since other threads can take the interpreter at each system call.
+            raw.send_packed_command([b"".join(pieces)])
+            for _ in commands:
+                try:
+                    replies.append(raw.read_response())
+                except self._refusal as error:
+                    replies.append(error.with_traceback(None))
+        except Exception as error:
+            # redis-py takes a signal handler's TimeoutError for its socket's, which would not come this early.
+            *_, cause = causes(error, outer)
+            if isinstance(cause, TimeoutError) and cause.errno is None and now() < started_at + self._timeout * 0.9:
+                raise cause from None
+            raise
 
     async def check(self) -> None:
         if self._is_closed or self._raw.can_read(0):
