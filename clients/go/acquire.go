@@ -13,6 +13,9 @@ import (
 	"github.com/google/uuid"
 )
 
+// A maximum hold can be too short ever to get all the keys.
+const maxStarts = 4
+
 // An owner is the state of one acquisition. Renewals refer to it and not to its Hold, which can therefore be collected.
 type owner struct {
 	settings
@@ -72,8 +75,7 @@ func (l *Locks) acquire(ctx, parent context.Context, keys []string, options []Op
 			return &Hold{owner: o, ctx: context.WithValue(o.work, holdingKey{}, o.holding)}, nil
 		}
 		o.giveBack(ctx, err)
-		// A maximum can be too short ever to get all the keys.
-		if failure != nil || s.maxHold > 0 && starts == maxLateGrants {
+		if failure != nil || s.maxHold > 0 && starts == maxStarts {
 			return nil, err
 		}
 	}

@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 
 use super::id::LockId;
+use super::mailbox::Stored;
 use super::server::{Handle, Server};
 use super::shrink::Shrink;
 use super::state::Engine;
@@ -66,13 +67,15 @@ impl Engine {
     pub(super) fn answer(&self, server: &impl Server, call: Blocked, answer: Answer) {
         match call.handle {
             Some(handle) => server.unblock(handle, answer),
-            None => self.put_in_mailbox(server, call.connection, Err(answer)),
+            None => self.put_in_mailbox(server, call.connection, Stored::Plain(answer)),
         }
     }
 
     /// For a lease that is safe to report.
     pub(super) fn report_lease(&self, server: &impl Server, call: Blocked, report: Report) {
-        let Some(handle) = call.handle else { return self.put_in_mailbox(server, call.connection, Ok(report)) };
+        let Some(handle) = call.handle else {
+            return self.put_in_mailbox(server, call.connection, Stored::Lease(report));
+        };
         let mut watchlist = self.watchlist.borrow_mut();
         watchlist.note_success(report.watch.fence);
         watchlist.release(&report.watch);

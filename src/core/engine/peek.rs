@@ -1,6 +1,7 @@
 //! For the simulator's checks, which must look without delivering a notice or expiring a key.
 
 use super::mailbox::BoxId;
+use super::mailbox::Stored;
 use super::state::Engine;
 use crate::lock::{Answer, Holds, Name, Queue, Token};
 
@@ -10,7 +11,10 @@ impl Engine {
         let mut mailboxes = self.mailboxes.borrow_mut();
         let Ok(calls) = mailboxes.calls(id) else { return false };
         for (_, (id, stored)) in calls.next_answers().skip(seen) {
-            look(id, stored.as_ref().map_or_else(|answer| *answer, |report| report.answer));
+            match stored {
+                Stored::Lease(report) => look(id, report.answer),
+                Stored::Plain(answer) => look(id, *answer),
+            }
         }
         true
     }

@@ -12,8 +12,12 @@ use crate::lock::{Answer, Connection, Refusal, Token};
 const MAX_CALLS: usize = 1_000_000;
 const MAX_ANSWERS_PER_POLL: usize = 1000;
 
-/// A lease, or an answer that reports none.
-pub type Stored = Result<Report, Answer>;
+/// An answer in a box.
+pub enum Stored {
+    Lease(Report),
+    /// One that reports no lease.
+    Plain(Answer),
+}
 
 struct Call {
     /// A hash of its command, lock and token, to tell a resent copy from another call with the same id.
@@ -90,6 +94,9 @@ impl Calls {
     /// The waiting calls come first, so that no lock is handed from one call of this box to the next.
     pub fn into_leftovers(self) -> impl Iterator<Item = Leftover> {
         let calls = self.by_id.into_values().map(|call| call.waits_as.map_or(Leftover::Nothing, Leftover::Call));
-        calls.chain(self.answers.into_iter().map(|(_, answer)| answer.map_or(Leftover::Nothing, Leftover::Lease)))
+        calls.chain(self.answers.into_iter().map(|(_, answer)| match answer {
+            Stored::Lease(report) => Leftover::Lease(report),
+            Stored::Plain(_) => Leftover::Nothing,
+        }))
     }
 }

@@ -9,7 +9,8 @@ mod polls;
 use std::hash::Hash;
 
 pub(super) use self::boxes::Mailboxes;
-use self::calls::{Calls, Leftover, Stored};
+pub(super) use self::calls::Stored;
+use self::calls::{Calls, Leftover};
 pub use self::id::BoxId;
 use super::blocked::Report;
 use super::commands::Outcome;
@@ -43,7 +44,7 @@ impl Engine {
         let mut mailboxes = self.mailboxes.borrow_mut();
         let calls = mailboxes.calls(poll.mailbox)?;
         calls.drop_answers(poll.after, |answer| {
-            if let Ok(report) = answer {
+            if let Stored::Lease(report) = answer {
                 self.watchlist.borrow_mut().release(&report.watch);
             }
         })?;
@@ -97,8 +98,8 @@ impl Engine {
         let returned = self.mailboxes.borrow_mut().put(server, connection, answer);
         match returned {
             None => self.plan_for_mailboxes(server),
-            Some(Ok(report)) => self.give_back(server, report),
-            Some(Err(_)) => {}
+            Some(Stored::Lease(report)) => self.give_back(server, report),
+            Some(Stored::Plain(_)) => {}
         }
     }
 
@@ -148,12 +149,14 @@ impl Engine {
         let mut watchlist = self.watchlist.borrow_mut();
         let delivery = |(number, (id, stored)): (u64, &(Token, Stored))| {
             let (answer, lease_ms) = match stored {
-                Ok(report) if report.deadline < now || watchlist.end_of(&report.watch).is_some() => (report.answer, 0),
-                Ok(report) => {
+                Stored::Lease(report) if report.deadline < now || watchlist.end_of(&report.watch).is_some() => {
+                    (report.answer, 0)
+                }
+                Stored::Lease(report) => {
                     watchlist.note_success(report.watch.fence);
                     (report.answer, report.deadline - now + waited_ms)
                 }
-                Err(answer) => (*answer, 0),
+                Stored::Plain(answer) => (*answer, 0),
             };
             Delivery { number, id: id.clone(), answer, lease_ms }
         };
