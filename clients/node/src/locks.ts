@@ -52,6 +52,10 @@ export class Locks {
     const hasOptions = typeof second !== "function" || third !== undefined;
     const callback = (hasOptions ? third : second) as Callback<Hold | MultiHold | null, unknown>;
     if (typeof callback !== "function") throw mistake("The last argument", "the function to run under the lock", third);
+    // Unlike util.types, the tag also shows one that has been bound.
+    if (Object.prototype.toString.call(callback).endsWith("GeneratorFunction]")) {
+      throw new TypeError("A generator would run after the release: take the lock inside it, with acquire()");
+    }
     const terms = hasOptions ? toTerms((second ?? {}) as RequestOptions, this.#session.settings) : this.#usualTerms;
     const enclosing = terms.detached ? [] : enclosingLeases();
     this.#session.begin();

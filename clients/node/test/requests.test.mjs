@@ -124,6 +124,16 @@ test("a bad argument of a request is named", async (t) => {
   await assert.rejects(locks.request("k", {}), { name: "TypeError", message: /the function to run/ });
 });
 
+test("a generator, whose work would run after the release, is refused", async (t) => {
+  const locks = await open(t);
+  function* plain() {}
+  async function* asynchronous() {}
+  for (const work of [plain, asynchronous, plain.bind(null)]) {
+    await assert.rejects(locks.request("k", work), { name: "TypeError", message: /after the release/ });
+  }
+  assert.equal(await locks.isLocked("k"), false);
+});
+
 test("a bad client or setting is named", async () => {
   const client = createClient({ url });
   for (const wrong of [undefined, url, {}, client.multi(), server.admin.pipeline(), createClientPool({ url })]) {

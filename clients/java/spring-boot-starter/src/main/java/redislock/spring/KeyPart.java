@@ -1,8 +1,13 @@
 package redislock.spring;
 
 import java.lang.reflect.Field;
+import java.util.Collection;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.Set;
+import java.util.SortedMap;
+import java.util.SortedSet;
 import org.jspecify.annotations.Nullable;
 import org.springframework.expression.TypedValue;
 import org.springframework.expression.spel.ExpressionState;
@@ -46,11 +51,21 @@ final class KeyPart extends SpelNodeImpl {
         if (part instanceof String string) {
             return string;
         }
-        // Object's own text differs between equal values, so that each caller would get a lock to itself.
+        checkText(part);
+        return part.toString();
+    }
+
+    /** If equal values can differ in their text, each caller could get a lock to itself. */
+    private static void checkText(Object part) {
+        Assert.isTrue(
+                !(part instanceof Set || part instanceof Map) || part instanceof SortedSet || part instanceof SortedMap,
+                () -> part.getClass().getTypeName() + " is not sorted, so it cannot be part of a key");
         Assert.isTrue(
                 ClassUtils.getMethod(part.getClass(), "toString").getDeclaringClass() != Object.class,
                 () -> part.getClass().getTypeName() + " has no toString(), so it cannot be part of a key");
-        return part.toString();
+        if (part instanceof Collection<?> items) {
+            items.stream().filter(Objects::nonNull).forEach(KeyPart::checkText);
+        }
     }
 
     @Override

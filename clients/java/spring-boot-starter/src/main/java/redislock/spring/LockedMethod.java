@@ -7,6 +7,7 @@ import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.SortedSet;
 import java.util.TreeSet;
 import java.util.concurrent.Future;
@@ -32,6 +33,8 @@ import redislock.RedisLocks;
 /** A {@link Locked} method of one class, parsed and checked. */
 final class LockedMethod {
     private static final String TOO_EARLY = "the lock would be released before the work of its %s is done";
+    private static final Set<String> WRAPPERS = Set.of(
+            "java.util.Optional", "org.springframework.http.HttpEntity", "org.springframework.http.ResponseEntity");
 
     private final String name;
     private final Locked annotation;
@@ -112,9 +115,10 @@ final class LockedMethod {
     private static void checkResult(Method method, Class<?> type) {
         Assert.isTrue(!KotlinDetector.isSuspendingFunction(method), TOO_EARLY.formatted("coroutine"));
         ResolvableType declared = ResolvableType.forMethodReturnType(method, type);
-        Class<?> result = declared.toClass().getName().equals("org.springframework.http.ResponseEntity")
-                ? declared.getGeneric().toClass()
-                : declared.toClass();
+        while (WRAPPERS.contains(declared.toClass().getName())) {
+            declared = declared.getGeneric();
+        }
+        Class<?> result = declared.toClass();
         // @Async is outside every other advice, so the lock is taken on the thread that does the work.
         boolean async = Future.class.isAssignableFrom(result)
                 && (AnnotatedElementUtils.hasAnnotation(method, Async.class)
@@ -162,7 +166,9 @@ final class LockedMethod {
 
     /** Catches what the declared type could not tell, as with {@code Object} or a type variable. */
     void checkFinished(@Nullable Object result) {
-        if (result != null
+        if (result instanceof Optional<?> optional) {
+            checkFinished(optional.orElse(null));
+        } else if (result != null
                 && (result instanceof Future<?> future ? !future.isDone() : DeferredWork.is(result.getClass()))) {
             throw new IllegalStateException("@Locked cannot work on %s: %s"
                     .formatted(name, TOO_EARLY.formatted(result.getClass().getSimpleName())));

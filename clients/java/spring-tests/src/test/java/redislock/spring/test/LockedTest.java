@@ -13,7 +13,10 @@ import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
+import java.util.TreeSet;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.FutureTask;
 import java.util.function.Supplier;
@@ -179,6 +182,8 @@ class LockedTest {
     @Test
     void keysComeFromArgumentsBeansAndProperties() {
         assertThat(service.order(7, LockedTest::held)).isEqualTo(List.of("order:7"));
+        assertThat(service.order(List.of(1, new TreeSet<>(Set.of(3, 2))), LockedTest::held))
+                .isEqualTo(List.of("order:[1, [2, 3]]"));
         assertThat(service.any(42)).isEqualTo(List.of("42"));
         assertThat(service.viaBean(null)).isEqualTo(List.of("user:guest"));
         assertThat(service.joined(Optional.of('a'), null, 1)).isEqualTo(List.of("a:none:2"));
@@ -220,6 +225,9 @@ class LockedTest {
         assertThatIllegalArgumentException()
                 .isThrownBy(() -> service.order(new Object(), () -> fail("It ran")))
                 .withMessageContainingAll("Service.order", "toString()");
+        for (Object part : List.of(Set.of(1, 2), Map.of(1, 2), List.of(new Object()), List.of(Set.of(1, 2)))) {
+            assertThatIllegalArgumentException().isThrownBy(() -> service.order(part, () -> fail("It ran")));
+        }
         assertThatIllegalArgumentException().isThrownBy(() -> service.joined(null, "b", 1));
         assertThatIllegalArgumentException().isThrownBy(() -> service.joined(Optional.empty(), "b", 1));
         assertThatIllegalArgumentException().isThrownBy(() -> service.joined("a", "b", null));
@@ -331,7 +339,7 @@ class LockedTest {
 
     @Test
     void unfinishedWorkBehindAVagueReturnTypeIsAnError() {
-        for (Object result : List.of(new CompletableFuture<>(), Stream.of(1))) {
+        for (Object result : List.of(new CompletableFuture<>(), Stream.of(1), Optional.of(Stream.of(1)))) {
             assertThatIllegalStateException()
                     .isThrownBy(() -> service.order(1, () -> result))
                     .withMessageContainingAll("Service.order", "released before");

@@ -10,6 +10,7 @@ import java.io.File;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.time.Duration;
+import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
@@ -92,6 +93,13 @@ class StartupErrorTest {
     static class PassesAReadLock {
         @Locked(value = "'k'", mode = Locked.Mode.SHARED, passLocally = 4)
         public void work() {}
+    }
+
+    static class ReturnsOptionalStream {
+        @Locked(value = "'k'", onBusy = Locked.OnBusy.SKIP)
+        public Optional<Stream<String>> work() {
+            return Optional.empty();
+        }
     }
 
     static class ReturnsStream {
@@ -208,6 +216,7 @@ class StartupErrorTest {
                 arguments(ReturnsFuture.class, "released before"),
                 arguments(ReturnsPublisher.class, "released before"),
                 arguments(PassesAReadLock.class, "passLocally"),
+                arguments(ReturnsOptionalStream.class, "released before"),
                 arguments(ReturnsStream.class, "released before"),
                 arguments(ReturnsCallable.class, "released before"),
                 arguments(Misspelt.class, "#usrId is not one of its arguments"),
