@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 from servers import eventually, wait_for_renewal
 
-from redis_lock_client import LockLost, LockTimeout, RedisPyLock
+from redis_lock_client import LockLost, Locks, LockTimeout, RedisPyLock
 from redis_lock_client._core import redis_py
 from redis_lock_client._core.options import Settings
 
@@ -117,6 +117,20 @@ def test_collecting_a_generator_at_any_step_leaves_the_outer_block_its_hold(serv
                 break
         generator.close()
     assert step > 1 and server.is_free("k")
+
+
+def test_collecting_a_generator_under_the_mutex_costs_no_other_hold(server, client):
+    def suspended():
+        # Too many for the caller to release by itself.
+        with locks.lock_all(map(str, range(20))):
+            yield
+
+    with Locks(client, timeout=5) as locks, locks.lock("k", lease=4.5) as hold:
+        next(generator := suspended())
+        with signal_at(lambda frame: frame.f_code.co_qualname == "Lease.remaining" and generator.close()):
+            hold.remaining()
+        wait_for_renewal(hold)
+    eventually(lambda: server.admin.dbsize() == 0)
 
 
 async def test_an_async_block_whose_exit_never_ran_expires(server, async_locks):

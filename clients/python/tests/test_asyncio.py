@@ -81,6 +81,18 @@ async def test_a_cancelled_task_can_still_make_a_guarded_call(server, async_lock
     assert task.cancelled() and server.admin.get("n") == b"1" and server.is_free("k")
 
 
+async def test_a_guarded_call_does_not_swallow_a_cancellation_that_is_still_to_come(server, async_locks):
+    async def work():
+        async with async_locks.lock("k") as hold:
+            # So that it has the connection to itself.
+            await hold.call("GET", "n")
+            task.cancel()
+            await hold.call("SET", "n", 1)
+
+    await asyncio.wait([task := asyncio.create_task(work())])
+    assert task.cancelled() and server.admin.get("n") is None
+
+
 async def test_a_loss_cancels_the_block_and_comes_out_as_lock_lost(server, async_locks):
     with pytest.raises(LockLost):
         async with async_locks.lock("k", lease=1.5), async_locks.lock("k"):

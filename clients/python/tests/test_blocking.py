@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -246,23 +245,30 @@ def test_an_interrupt_at_any_moment_of_a_wait_leaves_nothing(server, locks):
 
 
 def test_an_alarms_timeout_error_ends_a_wait_for_a_reply(prompt_server):
-    def ring(*_):
-        raise TimeoutError("the alarm")
+    def ring(_, frame):
+        if not has_rung.is_set():
+            has_rung.set()
+            places.append(frame.f_code.co_name)
+            raise TimeoutError("the alarm")
 
     def relay(request, forward):
         if b"LOCK.ACQUIRE\r\n$1\r\nk" not in request:
             return forward()
-        # Until the caller is reading.
-        eventually(lambda: sys._current_frames()[main].f_code.co_name == "_read_from_socket")
-        signal.pthread_kill(main, signal.SIGUSR1)
-        return b""
+        # A signal that comes just before the system call does not interrupt it.
+        while not has_rung.wait(0.05):
+            signal.pthread_kill(main, signal.SIGUSR1)
+        return forward()
 
-    main, previous = threading.get_ident(), signal.signal(signal.SIGUSR1, ring)
+    main, has_rung, places = threading.get_ident(), threading.Event(), []
+    previous = signal.signal(signal.SIGUSR1, ring)
     try:
-        with proxy(prompt_server, relay) as client, Locks(client, timeout=5) as locks:
-            locks.lock("other")(int)()
-            with pytest.raises(TimeoutError, match="the alarm"), locks.lock("k", wait=1):
-                pass
+        with proxy(prompt_server, relay) as client, Locks(client, timeout=PATIENCE) as locks:
+            # Until the caller has found the connection idle, and has read the reply itself.
+            while "_read_from_socket" not in places:
+                locks.lock("other")(int)()
+                has_rung.clear()
+                with pytest.raises(TimeoutError, match="the alarm"), locks.lock("k", wait=1):
+                    pass
     finally:
         signal.signal(signal.SIGUSR1, previous)
 

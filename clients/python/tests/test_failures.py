@@ -73,12 +73,13 @@ async def test_a_missing_certificate_ends_a_wait(secure, face, missing):
 
 
 @pytest.mark.parametrize("missing", ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"])
-async def test_a_wrong_path_to_a_certificate_ends_a_wait(secure, face, missing):
+@pytest.mark.parametrize("path", ["/not/mounted", "/"])
+async def test_a_wrong_path_to_a_certificate_ends_a_wait(secure, face, missing, path):
     _, port, settings, _ = secure
-    settings = {**settings, "ssl": True, missing: "/not/mounted"}
+    settings = {**settings, "ssl": True, missing: path}
     sentinels = face.Sentinel([(HOST, port)], sentinel_kwargs=settings)
     for client in face.Redis(host=HOST, port=port, **settings), sentinels.master_for("locks"):
-        with pytest.raises(redis.ConnectionError, match=f"^Cannot read .*{missing}: /not/mounted"):
+        with pytest.raises(redis.ConnectionError, match=f"^Cannot read .*{missing}: {path}"):
             await work_under_lock(client, wait=5)
 
 

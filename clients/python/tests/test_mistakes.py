@@ -1,6 +1,7 @@
 """Each mistake is refused before anything is sent, with a message that names it."""
 
 import functools
+import io
 import math
 from contextlib import asynccontextmanager, contextmanager
 
@@ -98,6 +99,20 @@ def test_a_function_that_would_run_without_the_lock_behind_another_decorator(ser
     assert server.is_free("k")
 
 
+async def test_a_coroutine_that_would_leave_its_work_for_later(async_locks):
+    async def forgets_to_await():
+        return coroutine()
+
+    @functools.wraps(async_generator)
+    async def hides_a_generator():
+        return async_generator()
+
+    for function in forgets_to_await, hides_a_generator:
+        with pytest.raises(TypeError, match="after the release"):
+            await async_locks.lock("k")(function)()
+
+
 def test_work_that_ends_under_the_lock_may_involve_a_generator(locks):
     assert locks.lock("k")(wrapped(generator, list))() == [None]
+    assert locks.lock("k")(wrapped(generator, lambda rows: io.StringIO(str(*rows))))().read() == "None"
     assert list(locks.lock("k")(lambda: (row for row in [1, 2]))()) == [1, 2]

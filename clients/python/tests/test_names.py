@@ -39,8 +39,7 @@ def test_a_name_comes_from_arguments_however_they_are_passed(server, locks):
     [
         lambda pk: f"order:{pk}",
         lambda kwargs: f"order:{kwargs['pk']}",
-        lambda **kwargs: f"{kwargs.get('kind')}:{kwargs.get('pk')}",
-        lambda pk, **_: f"order:{pk}",
+        lambda kind, pk=None: f"{kind}:{pk}",
         lambda pk, table="order": f"{table}:{pk}",
         partial(lambda pk, table: f"{table}:{pk}", table="order"),
     ],
@@ -71,8 +70,11 @@ def test_a_mistake_with_such_a_name_is_named(locks):
         lock(lambda user: None)
     with pytest.raises(TypeError, match="'order'"):
         lock(lambda **kwargs: None)(user=7)
-    with pytest.raises(TypeError, match="by position"):
-        locks.lock(lambda *args, **kwargs: args[0])(lambda order: None)
+    with pytest.raises(TypeError, match="'order': pass it .* by name"):
+        locks.lock(lambda order=None: f"order:{order}")(lambda *args, **kwargs: None)(7)
+    for name in lambda *args: args[0], lambda **kwargs: kwargs.get("order"):
+        with pytest.raises(TypeError, match="must name each"):
+            locks.lock(name)(lambda order, *args, **kwargs: None)
     with pytest.raises(TypeError, match="str or bytes, not 7"):
         lock(lambda order: None)(7)
 

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
@@ -12,6 +11,7 @@ from redis.typing import EncodableT
 from ._core.acquisition import Acquisition
 from ._core.adapter import Client
 from ._core.block import Statement
+from ._core.decorator import result_check_for
 from ._core.face import BaseHold, BaseLock, tracks_statement
 from ._core.options import Name, Options, Seconds, Settings
 from ._core.session import Sessions
@@ -19,8 +19,6 @@ from ._core.threads import run
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_UNFINISHED = Generator, AsyncGenerator, AbstractContextManager, AbstractAsyncContextManager
 
 
 class Hold(BaseHold):
@@ -69,22 +67,15 @@ class Lock(BaseLock):
         run(self._exit(self._block_to_leave(_statement), error, _statement))
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
-        lock_for = self._for_calls_of(function)
+        check, lock_for = result_check_for(function), self._for_calls_of(function)
         if inspect.iscoroutinefunction(function):
             raise TypeError(f"{function!r} would run after the release: use redis_lock_client.asyncio")
-        # Another decorator may hide a generator. It may also run it to its end, so only the result tells.
-        inner = inspect.unwrap(function)
-        is_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
 
         @functools.wraps(function)
         def locked(*args: P.args, **kwargs: P.kwargs) -> T:
             with lock_for(args, kwargs):
                 result = function(*args, **kwargs)
-                if inspect.iscoroutine(result):
-                    result.close()
-                    raise TypeError(f"{function!r} would run after the release: use redis_lock_client.asyncio")
-                if is_generator and isinstance(result, _UNFINISHED):
-                    raise TypeError(f"{function!r} would run after the release: take the lock inside it")
+                check(result)
                 return result
 
         return locked

@@ -1,6 +1,7 @@
-//! One connection, which is given up when it breaks, falls silent or leads to a replica.
+//! One connection, which is given up when it breaks or falls silent.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use crate::runtime::{before, locked};
 
 /// How long the server may keep a poll. It is short because a redirected poll waits behind its new node's own.
 pub(crate) const POLL_SPAN: Duration = Duration::from_secs(1);
+const MIN_AGE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Channel {
@@ -48,7 +50,9 @@ pub(super) struct Connection {
     transport: Transport,
     state: State,
     silence_limit: Duration,
+    opened_at: Instant,
     last_reply: Mutex<Instant>,
+    has_served: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -82,11 +86,21 @@ impl Connection {
             multiplexed(info, config, state.clone()).await.map(Transport::Multiplexed)
         };
         let transport = before(Instant::now() + connect_limit, connect).await.ok_or_else(timed_out)??;
-        Ok(Arc::new(Self { transport, state, silence_limit, last_reply: Mutex::new(Instant::now()) }))
+        let (opened_at, has_served) = (Instant::now(), AtomicBool::new(false));
+        Ok(Arc::new(Self { transport, state, silence_limit, opened_at, last_reply: Mutex::new(opened_at), has_served }))
     }
 
     pub fn check(&self) -> RedisResult<()> {
         if self.state.closed.is_cancelled() { Err(closed()) } else { Ok(()) }
+    }
+
+    /// Has the next command open a new one. A server that stays a replica must cause no storm of that, or of renewals.
+    pub fn retire(&self) {
+        if self.has_served.load(Relaxed) {
+            self.state.close();
+        } else if self.opened_at.elapsed() > MIN_AGE {
+            self.state.closed.cancel();
+        }
     }
 
     /// An error from the server is a value here.
@@ -98,13 +112,10 @@ impl Connection {
             () = self.silence() => Err(timed_out()),
         };
         match &reply {
-            // The server's address may lead to a new primary by now.
-            Ok(Value::ServerError(error))
-                if matches!(error.code(), "READONLY" | "MASTERDOWN" | "UNBLOCKED" | "NOMAILBOX") =>
-            {
-                self.state.close();
+            Ok(value) => {
+                *locked(&self.last_reply) = Instant::now();
+                self.has_served.fetch_or(!matches!(value, Value::ServerError(_)), Relaxed);
             }
-            Ok(_) => *locked(&self.last_reply) = Instant::now(),
             Err(_) => self.state.close(),
         }
         reply

@@ -50,6 +50,9 @@ impl Adapter {
             let reply = connection.send(command, is_asking).await?.extract_error();
             *in_doubt = was_in_doubt;
             let Err(error) = &reply else { return reply };
+            if matches!(error.code(), Some("READONLY" | "MASTERDOWN" | "UNBLOCKED" | "NOMAILBOX")) {
+                node.reconnect(&self.context);
+            }
             let target = error.redirect_node().and_then(|(address, _)| self.topology.redirect(&node, address));
             let Some(target) = redirections.next().and(target) else { return reply };
             (node, is_asking) = (target, error.code() == Some("ASK"));

@@ -66,6 +66,18 @@ impl Node {
         let connection = self.connect(channel, context).await.0?;
         connection.check().map(|()| connection)
     }
+
+    /// For when its address may lead to another server by now. A Cluster redirects instead.
+    pub(super) fn reconnect(&self, context: &Context) {
+        if matches!(self.endpoint, Endpoint::ClusterNode(..)) {
+            return;
+        }
+        for channel in [Channel::Commands, Channel::Polls] {
+            if let Some((Ok(connection), _)) = self.connect(channel, context).peek() {
+                connection.retire();
+            }
+        }
+    }
 }
 
 /// Starts the look-ups one after another, so that a frozen server costs little, and takes the first that succeeds.

@@ -15,6 +15,8 @@ pub const ALL: &[Scenario] = &[
     scenario!(a_frozen_sentinel_is_passed_over).on(&[Topology::Sentinel]),
     scenario!(a_replaced_primary_is_left_before_it_is_demoted).on(&[Topology::Sentinel]),
     scenario!(an_address_is_followed_to_a_new_primary).on_one_server(),
+    scenario!(commands_follow_polls_to_a_new_server).on_one_server(),
+    scenario!(a_hold_that_the_new_primary_lacks_is_lost_at_once).on_one_server().needs(&[Feature::Client]),
     scenario!(new_credentials_are_used).on_one_server().needs(&[Feature::PasswordFile]),
 ];
 
@@ -65,7 +67,8 @@ fn an_address_is_followed_to_a_new_primary(stage: &mut Stage) {
     lock.free();
     stage.driver.reply(waiting).ok();
     stage.owner("a").release().ok();
-    wait_until("polling has ended", || lock.conn.info("blocked_clients") == "0");
+    // One look could fall between two polls.
+    wait_until("polling has ended", || !becomes_true(ms(100), || lock.conn.info("blocked_clients") != "0"));
     let (servers, mut waiting) = ([Server::with(""), Server::with("")], None);
     // The first move finds the library idle, and the second finds it waiting.
     for server in &servers {
@@ -82,6 +85,35 @@ fn an_address_is_followed_to_a_new_primary(stage: &mut Stage) {
     stage.driver.reply(waiting.expect("it has asked")).ok();
     stage.owner("a").release().ok();
     lock.assert_free();
+}
+
+/// The address moves while the old server is still a primary, and only the poll's connection breaks.
+fn commands_follow_polls_to_a_new_server(stage: &mut Stage) {
+    stage.open();
+    stage.alter();
+    let (mut old, waiting) = stage.queue_for("k");
+    old.wait_until_polled();
+    let server = Server::with("");
+    stage.proxy("k").point_at(server.port);
+    stage.proxy("k").drop_reply_to("LOCK.POLL");
+    stage.driver.reply(waiting).ok();
+    Lock { conn: server.conn(), key: "k".into() }.holder();
+    stage.owner("a").release().ok();
+}
+
+fn a_hold_that_the_new_primary_lacks_is_lost_at_once(stage: &mut Stage) {
+    stage.open_with(json!({"lease_ms": 600_000}));
+    stage.alter();
+    let (a, mut old) = (stage.owner("a"), stage.lock("k"));
+    a.lock("k");
+    wait_until("polling has ended", || !becomes_true(ms(100), || old.conn.info("blocked_clients") != "0"));
+    let server = Server::with("");
+    stage.proxy("k").point_at(server.port);
+    old.conn.ok(&format!("REPLICAOF 127.0.0.1 {}", server.port));
+    stage.owner("b").lock("other");
+    eventually("the loss is known", || !a.is_valid());
+    a.release().fails(Lost);
+    stage.owner("b").release().ok();
 }
 
 /// The provider also fails for a while, which must not end the wait.

@@ -71,7 +71,6 @@ class Adapter:
         # A frozen Sentinel or node must leave time to ask the next.
         self._topology_timeout = timeout / 4
         self._connections: WeakSet[Connection] = WeakSet()
-        self._stale: set[Connection] = set()
         self._is_closed = False
 
     def locate(self, key: bytes) -> Address | None:
@@ -85,11 +84,12 @@ class Adapter:
         return True
 
     def is_stale(self, connection: Connection) -> bool:
-        return connection in self._stale
+        return connection.is_retired
 
     async def refresh(self) -> None:
         """Learns where the primaries are now. One server's name may lead to a new one, so it is connected to again."""
-        self._stale = set(self._connections)
+        for connection in list(self._connections):
+            connection.is_retired = True
 
     async def connect(self, address: Address | None, timeout: float) -> Connection:
         """Opens a connection like the client's own. The settings are read each time, since credentials can change."""
@@ -266,7 +266,7 @@ def _bounded(settings: dict[str, Any], timeout: float, address: Address | None =
 def _check_certificates(settings: dict[str, Any]) -> None:
     """redis-py reports a missing file as it does an outage."""
     for name in "ssl_ca_certs", "ssl_certfile", "ssl_keyfile":
-        if (path := settings.get(name)) and not os.access(path, os.R_OK):
+        if (path := settings.get(name)) and (os.path.isdir(path) or not os.access(path, os.R_OK)):
             raise redis.AuthenticationError(f"Cannot read the certificate or key in {name}: {path}")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import redis
 
-from .errors import CLOSED, NO_ANSWER, Demoted, Redirected, Unanswered, Unavailable, show
+from .errors import CLOSED, NO_ANSWER, Redirected, Unanswered, Unavailable, WrongServer, show
 from .mailbox import Mailbox
 from .node import Node
 from .options import millis
@@ -163,7 +163,9 @@ class Call:
 
     def on_mailbox_failure(self, mailbox: Mailbox, failure: Exception) -> None:
         self.is_uncertain = True
-        self._settle(mailbox.address, failure, now())
+        if isinstance(failure, WrongServer):
+            self._router.refresh(mailbox.address, must_reconnect=True)
+        self._settle(mailbox.address, Unanswered(str(failure)) if isinstance(failure, Unavailable) else failure, now())
 
     @staticmethod
     def _route_all(calls: Sequence["Call"]) -> dict[Node, list["Call"]]:
@@ -210,7 +212,7 @@ class Call:
                 mistake = redis.ResponseError("The server is a node of a Cluster: pass a RedisCluster as the client")
                 return self._finish(mistake)
         if not self.is_asking:
-            router.refresh(None if self._redirection else origin, is_demoted=isinstance(reply, Demoted))
+            router.refresh(None if self._redirection else origin, must_reconnect=isinstance(reply, WrongServer))
         # The failure before a timeout says more.
         if not self._failure or str(reply) != NO_ANSWER:
             self._failure = reply

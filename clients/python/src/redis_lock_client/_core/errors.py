@@ -22,8 +22,8 @@ _CODES = {
     "ReadOnlyError": "READONLY",
     "TryAgainError": "TRYAGAIN",
 }
-_PASSING = {"BUSY", "CLUSTERDOWN", "NOMAILBOX", "NOREPLICAS", "TRYAGAIN"}
-_DEMOTED = {"MASTERDOWN", "READONLY", "UNBLOCKED"}
+_PASSING = {"BUSY", "CLUSTERDOWN", "NOREPLICAS", "TRYAGAIN"}
+_MISPLACED = {"MASTERDOWN", "NOMAILBOX", "READONLY", "UNBLOCKED"}
 _TLS_MISTAKE = re.compile("CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE|WRONG_VERSION|PROTOCOL_VERSION|PEM lib|KEY_VALUES")
 
 
@@ -52,8 +52,8 @@ class Unanswered(Unavailable):
     """The server may have run the command."""
 
 
-class Demoted(Unavailable):
-    """The server is no longer a primary."""
+class WrongServer(Unavailable):
+    """The server is no longer a primary, or is not the one that has the mailbox."""
 
 
 class Redirected(Unavailable):
@@ -78,8 +78,8 @@ def of_reply(error: Exception) -> Exception:
         redirection.slot, redirection.is_ask = int(match[1]), code == "ASK"
         redirection.address = match[2], int(match[3])
         return redirection
-    if code in _PASSING or code in _DEMOTED or text.startswith("max number of clients"):
-        return (Demoted if code in _DEMOTED else Unavailable)(f"The server cannot serve the lock now: {text}")
+    if code in _PASSING or code in _MISPLACED or text.startswith("max number of clients"):
+        return (WrongServer if code in _MISPLACED else Unavailable)(f"The server cannot serve the lock now: {text}")
     if text.startswith("unknown command 'LOCK."):
         return redis.ResponseError("The server does not have the lock module: load it with loadmodule")
     if text.startswith("unknown option"):

@@ -1,7 +1,6 @@
 """The parts of `Lock` and `Hold` that are the same on both faces."""
 
 import copy
-import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
@@ -11,9 +10,9 @@ from weakref import ref
 import redis
 
 from .block import Block, Statement
+from .decorator import namer_for
 from .errors import show
 from .lease import Lease
-from .naming import namer_for
 from .options import Name, Options, Terms
 from .session import Sessions
 
@@ -91,8 +90,6 @@ class BaseLock:
 
     def _for_calls_of(self, function: Callable[..., Any]) -> Callable[[Any, Any], Self]:
         """Returns what makes the lock for one call of a decorated function, from the call's arguments."""
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(f"{function!r} is a generator, which would run after the release: take the lock inside it")
         if not self._namer:
             return lambda args, kwargs: self
         name_of = namer_for(function, self._namer)
@@ -140,7 +137,7 @@ class BaseLock:
 
     async def _exit(self, block: Block, error: BaseException | None, statement: Statement | None) -> None:
         try:
-            await block.release()
+            await block.release(ends_generator=isinstance(error, GeneratorExit) and not self._sessions.is_asyncio)
         except redis.RedisError as failure:
             if error is None or isinstance(error, GeneratorExit):
                 raise

@@ -7,7 +7,7 @@ import redis
 
 from . import errors
 from .adapter import Adapter
-from .errors import Unanswered, Unavailable
+from .errors import Unanswered
 from .runtime import Address, Command, Connection, now
 from .scheduler import Scheduler, Worker
 
@@ -84,8 +84,7 @@ class Mailbox:
             connection = connection or await self._adapter.connect(self.address, _POLL_SECONDS + self._timeout)
             sent_at = now()
             await connection.exchange(commands, replies)
-            # After an error it may lead to another server than the commands go to.
-            self._connection = None if isinstance(replies[-1], Exception) else connection
+            self._connection = connection
         except Exception as error:
             if connection:
                 self._on_broken()
@@ -108,7 +107,7 @@ class Mailbox:
             answers = redis.InvalidResponse(f"The server's reply to a poll is not a list: {answers!r}")
         if isinstance(answers, Exception):
             if box == self._box:
-                self._fail(Unanswered(str(answers)) if isinstance(answers, Unavailable) else answers)
+                self._fail(answers)
             return
         for number, call_id, reply, lease_ms in answers:
             # An unknown id may be a repeat of an answer that is in use, so it is left alone.

@@ -82,10 +82,13 @@ class Node:
         await self._close(user=None)
 
     async def _send_queued(self) -> float | None:
-        # Its own is left over if it was killed in its last step.
+        with self._mutex:
+            stale = [it for it, user in self._users.items() if user is None and self._adapter.is_stale(it)]
+            self._users.update(dict.fromkeys(stale, self.worker))
+        # Its own is also left over if it was killed in its last step.
         await self._close(user=self.worker)
-        if any(map(self._adapter.is_stale, list(self._users))):
-            await self._close(user=None)
+        if stale:
+            self._on_broken()
         connection = self._take(self.worker)
         if not connection and self._has_queued():
             if now() < self._connect_at or len(self._users) >= self._max_connections:

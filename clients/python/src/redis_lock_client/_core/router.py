@@ -46,8 +46,8 @@ class Router:
             self.refresh()
         return node
 
-    def refresh(self, suspect: Address | None = None, *, is_demoted: bool = False) -> None:
-        if is_demoted or self.adapter.has_topology:
+    def refresh(self, suspect: Address | None = None, *, must_reconnect: bool = False) -> None:
+        if must_reconnect or self.adapter.has_topology:
             self.adapter.suspects.add(suspect)
             self._needs_refresh = True
             self._refresher.wake()

@@ -33,6 +33,8 @@ class Connection(Protocol):
     """One of redis-py's connections. It never reconnects, and is not used again after an error."""
 
     address: Address | None
+    is_retired: bool
+    """It is to be replaced once it is idle."""
 
     async def exchange(self, commands: Sequence[Command], replies: list[Any]) -> None:
         """Sends a pipeline, and adds each reply, or the server's error, as it comes.

@@ -153,6 +153,7 @@ class _Connection:
 
     def __init__(self, raw: Any, address: Address | None, timeout: float, refusal: type[Exception]) -> None:
         self.address = address
+        self.is_retired = False
         self._raw = raw
         self._timeout = timeout
         self._refusal = refusal
@@ -197,6 +198,9 @@ class _Connection:
             self._interrupt = None
 
     async def check(self) -> None:
+        if (task := asyncio.current_task()) and task.cancelling():
+            # A cancellation that is still to be delivered would pass for ours.
+            await asyncio.sleep(0)
         # Not asyncio.timeout, which before Python 3.11.3 fails in a task that is being cancelled.
         soon = self._loop.call_soon(interruption := Interruption())
         try:

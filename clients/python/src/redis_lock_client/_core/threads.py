@@ -127,6 +127,7 @@ class _Event:
 class _Connection:
     def __init__(self, raw: Any, address: Address | None, timeout: float, refusal: type[Exception]) -> None:
         self.address = address
+        self.is_retired = False
         self._raw = raw
         self._timeout = timeout
         self._refusal = refusal

@@ -12,6 +12,7 @@ from redis.typing import EncodableT
 from .._core.acquisition import Acquisition
 from .._core.adapter import Client
 from .._core.block import Statement
+from .._core.decorator import result_check_for
 from .._core.face import BaseHold, BaseLock, tracks_statement
 from .._core.options import Name, Options, Seconds, Settings
 from .._core.session import Sessions
@@ -70,7 +71,7 @@ class Lock(BaseLock):
         await self._exit(block, None if is_only_loss and kind is asyncio.CancelledError else error, _statement)
 
     def __call__(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-        lock_for = self._for_calls_of(function)
+        check, lock_for = result_check_for(function), self._for_calls_of(function)
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"{function!r} is not an `async def`: use redis_lock_client for a blocking function")
 
@@ -78,6 +79,7 @@ class Lock(BaseLock):
         async def locked(*args: P.args, **kwargs: P.kwargs) -> T:
             async with lock_for(args, kwargs):
                 result: T = await function(*args, **kwargs)
+                check(result)
                 return result
 
         return locked

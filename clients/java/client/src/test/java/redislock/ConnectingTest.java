@@ -13,11 +13,13 @@ import io.lettuce.core.cluster.RedisClusterClient;
 import java.io.File;
 import java.net.URL;
 import java.net.URLClassLoader;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import redislock.testing.Certificate;
@@ -40,6 +42,20 @@ class ConnectingTest extends WithServer {
                 try (RedisLocks refused = RedisLocks.create(anonymous)) {
                     assertThatThrownBy(refused.getLock("k")::lock).hasMessageContaining("certificate");
                 }
+            }
+        }
+    }
+
+    @Test
+    void aCertificateFileThatIsGoneIsNamed(@TempDir Path directory) throws Exception {
+        Path file = Certificate.in(directory).certificate();
+        try (RedisClient own = RedisClient.create(server.uri().replace("redis://", "rediss://"))) {
+            SslOptions trust = SslOptions.builder().trustManager(file.toFile()).build();
+            own.setOptions(ClientOptions.builder().sslOptions(trust).build());
+            Files.delete(file);
+            try (RedisLocks refused = RedisLocks.create(own)) {
+                assertThatThrownBy(() -> refused.getLock("k").tryLock(5, TimeUnit.SECONDS))
+                        .hasMessageContaining("Cannot connect: " + file);
             }
         }
     }

@@ -17,7 +17,7 @@ public interface Adapter {
     void send(Command command, Consumer<Reply> then);
 
     /** Looks for the primary again, unless it has just done so. */
-    void refresh();
+    void refresh(Fault cause);
 
     /** Gives a key with this beginning for each primary. */
     default List<String> keyOnEachPrimary(String beginning) {

@@ -80,7 +80,11 @@ public final class ClusterAdapter implements Adapter {
 
     /** The client's own refresh asks every node, and waits a minute for one that is frozen. */
     @Override
-    public void refresh() {
+    public void refresh(Fault cause) {
+        refresh();
+    }
+
+    private void refresh() {
         var connection = commands.connection();
         if (connection == null || Clock.now() < nextRefreshAt) {
             return;

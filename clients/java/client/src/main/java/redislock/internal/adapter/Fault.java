@@ -1,5 +1,7 @@
 package redislock.internal.adapter;
 
+import java.io.FileNotFoundException;
+import java.security.UnrecoverableKeyException;
 import java.security.cert.CertificateException;
 import java.util.Locale;
 import java.util.Objects;
@@ -66,6 +68,12 @@ public record Fault(Kind kind, String text, @Nullable Throwable cause) {
         };
     }
 
+    /** The server has become a replica. */
+    boolean isDemotion() {
+        return kind == Kind.TRY_AGAIN
+                && Stream.of("READONLY", "MASTERDOWN", "UNBLOCKED").anyMatch(text::startsWith);
+    }
+
     Fault as(Kind other) {
         return new Fault(other, text, cause);
     }
@@ -91,7 +99,11 @@ public record Fault(Kind kind, String text, @Nullable Throwable cause) {
                 && Stream.of("certificate", "unknown_ca", "handshake_failure").anyMatch(lowerCase::contains)) {
             return "the server refuses the client's certificate, or the lack of one (" + message + ")";
         }
-        if (error instanceof CertificateException
+        // Netty's, for a Unix socket that is missing for now, has no message.
+        boolean isBadFile = error instanceof FileNotFoundException && error.getMessage() != null;
+        if (isBadFile
+                || error instanceof CertificateException
+                || error instanceof UnrecoverableKeyException
                 || Stream.of("RedisURI is not available", "WRONGPASS", "NOAUTH", "NOPERM", "ERR AUTH", "ERR DB index")
                         .anyMatch(message::contains)) {
             return message;

@@ -68,7 +68,7 @@ public final class InMemoryAdapter implements Adapter {
     }
 
     @Override
-    public void refresh() {}
+    public void refresh(Fault cause) {}
 
     @Override
     public CompletableFuture<?> close() {

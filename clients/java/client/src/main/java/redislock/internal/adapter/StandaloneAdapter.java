@@ -46,8 +46,14 @@ public final class StandaloneAdapter implements Adapter {
     }
 
     @Override
+    public void refresh(Fault cause) {
+        // The new primary may lack some holds.
+        isReplacing |= cause.isDemotion();
+        refresh();
+    }
+
     @SuppressWarnings("FutureReturnValueIgnored") // The link adopts the connection.
-    public void refresh() {
+    private void refresh() {
         if (Clock.now() >= nextRefreshAt) {
             nextRefreshAt = Clock.inMillis(REFRESH_INTERVAL_MS);
             commands.reconnect();

@@ -159,7 +159,7 @@ public final class Call {
             default -> unregister();
         }
         if (fault.kind() == Fault.Kind.TRY_AGAIN) {
-            adapter.refresh();
+            adapter.refresh(fault);
         }
         retry.set(Clock.retryTime(++failures));
     }

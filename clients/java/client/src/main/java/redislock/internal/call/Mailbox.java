@@ -144,7 +144,7 @@ final class Mailbox {
             boolean isGone = reply.is(Fault.Kind.NO_MAILBOX);
             // A box that was never found may be on another server than the polls are.
             if (reply.is(Fault.Kind.TRY_AGAIN) || (isGone && !isFound)) {
-                adapter.refresh();
+                adapter.refresh(reply.problem());
             }
             if (isGone || !reply.isTransient()) {
                 end(reply.problem());
