@@ -54,7 +54,7 @@ def test_a_short_wait_on_a_frozen_server_is_short(server, locks):
     eventually(lambda: server.is_free("k"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def prompt_server():
     """With no guard file to write, it answers each call at once, and not through a mailbox."""
     with servers.server("lock.restart-guard no") as server:
@@ -127,6 +127,23 @@ def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(prompt_server):
         eventually(lambda: prompt_server.is_free("k"))
 
 
+def test_a_box_that_is_gone_once_costs_no_connection(prompt_server):
+    def lose_box(request, forward):
+        if b"LOCK.POLL" not in request:
+            return forward()
+        if connections:
+            return forward()
+        connections.update(it["id"] for it in prompt_server.admin.client_list() if it["cmd"].startswith("lock."))
+        prompt_server.free("k")
+        return b"-NOMAILBOX no such box\r\n"
+
+    connections = set()
+    prompt_server.take("k")
+    with proxy(prompt_server, lose_box) as client, Locks(client) as locks, locks.lock("k", lease=3) as hold:
+        wait_for_renewal(hold)
+        assert connections <= {it["id"] for it in prompt_server.admin.client_list()}
+
+
 def test_a_busy_lock_is_a_timeout_error(server, locks):
     server.take("k")
     with pytest.raises(TimeoutError, match=r"'k' is busy after 0\.01 s"), locks.lock("k", wait=timedelta(seconds=0.01)):
@@ -177,6 +194,17 @@ def test_generators_that_share_a_lock_each_leave_their_own_hold(server, locks):
     assert hold.is_valid() and not server.is_free("k")
     next(second, None)
     assert server.is_free("k")
+
+
+def test_closing_a_generator_waits_for_its_release(server, locks):
+    def work():
+        with locks.lock_all(map(str, range(20))):
+            yield
+
+    next(generator := work())
+    server.admin.client_pause(500, all=False)
+    generator.close()
+    assert server.admin.dbsize() == 0
 
 
 def test_exit_stacks_that_share_a_lock_leave_the_lost_hold_first(server, locks):

@@ -3,7 +3,7 @@
 import functools
 import io
 import math
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 
 import pytest
 
@@ -89,6 +89,7 @@ def wrapped(function, finish=lambda result: result):
     [
         *map(wrapped, [coroutine, generator, async_generator]),
         contextmanager(generator),
+        wrapped(generator, closing),
         asynccontextmanager(async_generator),
         lambda: coroutine(),
     ],

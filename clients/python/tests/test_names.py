@@ -52,6 +52,14 @@ def test_a_name_comes_from_keywords_that_the_function_collects(server, locks, na
     assert view("order", pk=7) == view(pk=7, kind="order") == [b"order:7"]
 
 
+def test_a_name_functions_default_stands_beside_any_number_of_arguments(server, locks):
+    @locks.lock(lambda order, table="order": f"{table}:{order}")
+    def ship(order, *items):
+        return server.admin.keys()
+
+    assert ship(7) == ship(7, "hat") == [b"order:7"]
+
+
 async def test_several_names_come_from_arguments(server, async_client):
     async with redis_lock_client.asyncio.Locks(async_client, prefix="account:") as locks:
 

@@ -3,11 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from traceback import walk_stack
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
 from redis.typing import EncodableT
 
+from . import _core
 from ._core.acquisition import Acquisition
 from ._core.adapter import Client
 from ._core.block import Statement
@@ -64,7 +66,13 @@ class Lock(BaseLock):
         *,
         _statement: Statement | None = None,
     ) -> None:
-        run(self._exit(self._block_to_leave(_statement), error, _statement))
+        block = self._block_to_leave(_statement)
+        if kind is GeneratorExit and _has_interrupted_core():
+            # A generator is being collected, perhaps under the mutex or in the thread that would read the answer.
+            block.abandon()
+            self._blocks.pop(block, None)
+        else:
+            run(self._exit(block, error, _statement))
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         check, lock_for = result_check_for(function), self._for_calls_of(function)
@@ -79,6 +87,10 @@ class Lock(BaseLock):
                 return result
 
         return locked
+
+
+def _has_interrupted_core() -> bool:
+    return any(frame.f_globals.get("__package__") == _core.__name__ for frame, _ in walk_stack(inspect.currentframe()))
 
 
 class Locks:

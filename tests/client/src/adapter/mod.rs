@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use connection::{Channel, Context, POLL_SPAN};
 pub use link::Link;
-use redis::{Cmd, ErrorKind, RedisResult, Value};
+use redis::{Cmd, ErrorKind, RedisError, RedisResult, Value};
 pub use sentinel::Sentinel;
 use single_flight::SingleFlight;
 pub use source::Source;
@@ -49,10 +49,8 @@ impl Adapter {
             let was_in_doubt = std::mem::replace(in_doubt, true);
             let reply = connection.send(command, is_asking).await?.extract_error();
             *in_doubt = was_in_doubt;
+            node.note_reply(channel, reply.as_ref().err().and_then(RedisError::code), &self.context);
             let Err(error) = &reply else { return reply };
-            if matches!(error.code(), Some("READONLY" | "MASTERDOWN" | "UNBLOCKED" | "NOMAILBOX")) {
-                node.reconnect(&self.context);
-            }
             let target = error.redirect_node().and_then(|(address, _)| self.topology.redirect(&node, address));
             let Some(target) = redirections.next().and(target) else { return reply };
             (node, is_asking) = (target, error.code() == Some("ASK"));

@@ -1,6 +1,7 @@
 //! Which node has a key, and each node's two connections.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -49,11 +50,13 @@ pub struct Node {
     pub(super) endpoint: Endpoint,
     /// By channel. Each is opened at its first use, and again after it broke.
     connections: [SingleFlight<Arc<Connection>>; 2],
+    /// By its latest reply to a poll.
+    lacks_box: AtomicBool,
 }
 
 impl Node {
     pub(super) fn new(endpoint: Endpoint) -> Arc<Self> {
-        Arc::new(Self { endpoint, connections: [CONNECT_INTERVAL; 2].map(SingleFlight::new) })
+        Arc::new(Self { endpoint, connections: [CONNECT_INTERVAL; 2].map(SingleFlight::new), lacks_box: false.into() })
     }
 
     /// It goes on if the result is dropped.
@@ -67,9 +70,14 @@ impl Node {
         connection.check().map(|()| connection)
     }
 
-    /// For when its address may lead to another server by now. A Cluster redirects instead.
-    pub(super) fn reconnect(&self, context: &Context) {
-        if matches!(self.endpoint, Endpoint::ClusterNode(..)) {
+    /// Reconnects if an error's code shows that the address may lead to another server by now.
+    pub(super) fn note_reply(&self, channel: Channel, code: Option<&str>, context: &Context) {
+        let lacks_box = code == Some("NOMAILBOX");
+        // Once, it is more likely that the box has lapsed.
+        let lacked_box = channel == Channel::Polls && self.lacks_box.swap(lacks_box, Relaxed);
+        let has_moved = (lacks_box && lacked_box) || matches!(code, Some("READONLY" | "MASTERDOWN" | "UNBLOCKED"));
+        // A Cluster redirects instead.
+        if !has_moved || matches!(self.endpoint, Endpoint::ClusterNode(..)) {
             return;
         }
         for channel in [Channel::Commands, Channel::Polls] {

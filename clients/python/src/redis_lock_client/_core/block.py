@@ -9,9 +9,6 @@ from .lease import Lease
 from .runtime import Command, log, now
 from .session import Session, current_process
 
-# The garbage collector can end a generator's block in a thread that the answer depends on, or under the mutex.
-_GENERATOR_SECONDS = 0.25
-
 
 class Statement:
     """A `with` statement, which keeps its bound `__exit__` until it ends."""
@@ -112,7 +109,7 @@ class Block:
             raise lease.loss()
         return checked(reply)
 
-    async def release(self, *, ends_generator: bool) -> None:
+    async def release(self) -> None:
         self._check_not_inherited()
         session = self.session
         try:
@@ -123,8 +120,6 @@ class Block:
                 calls = self.leave()
             until, is_clean = session.deadline(now()) + session.router.io_timeout, not loss
             await Call.start_all(calls, until)
-            if ends_generator:
-                until = now() + _GENERATOR_SECONDS
             for call in calls:
                 if not call.is_done:
                     await call.wait(until)

@@ -3,13 +3,13 @@
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import AsyncContextDecorator, ContextDecorator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from inspect import Parameter, Signature
+from io import IOBase
 from typing import Any
 
 _BY_NAME = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
-# The last two are what contextlib makes of a generator.
-_GENERATORS = Generator, AsyncGenerator, ContextDecorator, AsyncContextDecorator
+_UNFINISHED = Generator, AsyncGenerator, AbstractContextManager, AbstractAsyncContextManager
 
 
 def result_check_for(function: Callable[..., Any]) -> Callable[[object], None]:
@@ -26,7 +26,7 @@ def result_check_for(function: Callable[..., Any]) -> Callable[[object], None]:
         if inspect.iscoroutine(result):
             result.close()
             raise TypeError(f"{function!r} returned a coroutine, which would run after the release")
-        if hides_generator and isinstance(result, _GENERATORS):
+        if hides_generator and isinstance(result, _UNFINISHED) and not isinstance(result, IOBase):
             raise TypeError(mistake)
 
     return check
@@ -48,7 +48,7 @@ def namer_for(function: Callable[..., Any], name: Callable[..., Any]) -> Callabl
         bound.apply_defaults()
         arguments = bound.arguments.get(more_kwargs, {}) | bound.arguments
         # It may be among those, and its default would then give another lock.
-        if arguments.get(more_args) and (missing := wanted.keys() - arguments.keys()):
+        if more_kwargs and arguments.get(more_args) and (missing := wanted.keys() - arguments.keys()):
             raise TypeError(f"The lock's name needs the argument {min(missing)!r}: pass it to {function!r} by name")
         return name(**{it: arguments[it] for it in wanted if it in arguments})
 

@@ -137,7 +137,7 @@ class BaseLock:
 
     async def _exit(self, block: Block, error: BaseException | None, statement: Statement | None) -> None:
         try:
-            await block.release(ends_generator=isinstance(error, GeneratorExit) and not self._sessions.is_asyncio)
+            await block.release()
         except redis.RedisError as failure:
             if error is None or isinstance(error, GeneratorExit):
                 raise

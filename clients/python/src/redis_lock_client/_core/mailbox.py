@@ -7,7 +7,7 @@ import redis
 
 from . import errors
 from .adapter import Adapter
-from .errors import Unanswered
+from .errors import Unanswered, Unavailable, WrongServer
 from .runtime import Address, Command, Connection, now
 from .scheduler import Scheduler, Worker
 
@@ -49,7 +49,7 @@ class Mailbox:
         self._connection: Connection | None = None
         self._waiting: dict[Recipient, None] = {}
         self._box = self._key = b""
-        self._is_asking = False
+        self._is_asking = self._has_failed = False
         self._after = 0
         self._linger_until = 0.0
 
@@ -105,7 +105,11 @@ class Mailbox:
         """Under the mutex."""
         if not isinstance(answers, (list, Exception)):
             answers = redis.InvalidResponse(f"The server's reply to a poll is not a list: {answers!r}")
+        had_failed, self._has_failed = self._has_failed, isinstance(answers, Exception)
         if isinstance(answers, Exception):
+            # Once, it is more likely that the box has lapsed, which is no reason to give up good connections.
+            if isinstance(answers, WrongServer) and not had_failed:
+                answers = Unavailable(str(answers))
             if box == self._box:
                 self._fail(answers)
             return

@@ -11,9 +11,9 @@ import io.lettuce.core.RedisCredentials;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
 import java.io.BufferedReader;
+import java.io.FileInputStream;
 import java.io.IOException;
 import java.io.InputStreamReader;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
@@ -193,13 +193,20 @@ public final class Driver {
         if (request.has("password_file")) {
             Path file = Path.of(request.get("password_file").getAsString());
             return uri.withAuthentication(
-                            () -> Mono.fromCallable(() -> RedisCredentials.just(user, Files.readString(file))))
+                            () -> Mono.fromCallable(() -> RedisCredentials.just(user, readPassword(file))))
                     .build();
         }
         return request.has("password")
                 ? uri.withAuthentication(user, request.get("password").getAsString())
                         .build()
                 : uri.build();
+    }
+
+    /** It throws what a missing certificate does, which the library must tell apart. */
+    private static String readPassword(Path file) throws IOException {
+        try (FileInputStream in = new FileInputStream(file.toFile())) {
+            return new String(in.readAllBytes(), UTF_8);
+        }
     }
 
     private Map<String, ?> shutdown() {

@@ -2,6 +2,8 @@ package redislock.spring;
 
 import java.lang.reflect.Field;
 import java.util.Collection;
+import java.util.EnumMap;
+import java.util.EnumSet;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
@@ -57,8 +59,12 @@ final class KeyPart extends SpelNodeImpl {
 
     /** If equal values can differ in their text, each caller could get a lock to itself. */
     private static void checkText(Object part) {
+        boolean isSorted = part instanceof SortedSet
+                || part instanceof SortedMap
+                || part instanceof EnumSet
+                || part instanceof EnumMap;
         Assert.isTrue(
-                !(part instanceof Set || part instanceof Map) || part instanceof SortedSet || part instanceof SortedMap,
+                isSorted || !(part instanceof Set || part instanceof Map),
                 () -> part.getClass().getTypeName() + " is not sorted, so it cannot be part of a key");
         Assert.isTrue(
                 ClassUtils.getMethod(part.getClass(), "toString").getDeclaringClass() != Object.class,

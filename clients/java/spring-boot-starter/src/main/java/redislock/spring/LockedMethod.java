@@ -33,6 +33,7 @@ import redislock.RedisLocks;
 /** A {@link Locked} method of one class, parsed and checked. */
 final class LockedMethod {
     private static final String TOO_EARLY = "the lock would be released before the work of its %s is done";
+    private static final int MAX_WRAPPERS = 4;
     private static final Set<String> WRAPPERS = Set.of(
             "java.util.Optional", "org.springframework.http.HttpEntity", "org.springframework.http.ResponseEntity");
 
@@ -115,7 +116,10 @@ final class LockedMethod {
     private static void checkResult(Method method, Class<?> type) {
         Assert.isTrue(!KotlinDetector.isSuspendingFunction(method), TOO_EARLY.formatted("coroutine"));
         ResolvableType declared = ResolvableType.forMethodReturnType(method, type);
-        while (WRAPPERS.contains(declared.toClass().getName())) {
+        // A type variable can be its own bound's argument.
+        for (int level = 0;
+                level < MAX_WRAPPERS && WRAPPERS.contains(declared.toClass().getName());
+                level++) {
             declared = declared.getGeneric();
         }
         Class<?> result = declared.toClass();

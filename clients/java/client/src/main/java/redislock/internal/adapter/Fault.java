@@ -99,8 +99,10 @@ public record Fault(Kind kind, String text, @Nullable Throwable cause) {
                 && Stream.of("certificate", "unknown_ca", "handshake_failure").anyMatch(lowerCase::contains)) {
             return "the server refuses the client's certificate, or the lack of one (" + message + ")";
         }
-        // Netty's, for a Unix socket that is missing for now, has no message.
-        boolean isBadFile = error instanceof FileNotFoundException && error.getMessage() != null;
+        // A Unix socket, or a credentials provider's file, may be missing only for now.
+        boolean isBadFile = error instanceof FileNotFoundException
+                && Stream.of(error.getStackTrace())
+                        .anyMatch(frame -> frame.getClassName().startsWith("io.lettuce.core.Ssl"));
         if (isBadFile
                 || error instanceof CertificateException
                 || error instanceof UnrecoverableKeyException

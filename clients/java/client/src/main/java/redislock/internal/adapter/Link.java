@@ -74,6 +74,11 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
         return current != null && current.stalledNode != null;
     }
 
+    /** Whether the present connection has had a reply that was not an error. */
+    boolean hasServed() {
+        return current != null && current.hasServed;
+    }
+
     /** Opens a connection, which replaces the present one if there is one. Completes when no attempt is running. */
     CompletableFuture<?> reconnect() {
         if (!isClosed) {
@@ -166,6 +171,7 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
         private @Nullable Command latest;
         private @Nullable Exchange oldest;
         private long oldestSince;
+        private boolean hasServed;
         private @Nullable String stalledNode;
 
         Connection(C lettuce) {
@@ -207,6 +213,7 @@ final class Link<C extends StatefulConnection<byte[], byte[]>> {
 
         private void onReply(Exchange exchange, Reply reply) {
             pending.remove(exchange);
+            hasServed |= reply.fault() == null;
             if (exchange == oldest) {
                 oldest = null;
                 stalledNode = null;

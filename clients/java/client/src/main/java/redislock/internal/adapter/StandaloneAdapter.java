@@ -47,8 +47,8 @@ public final class StandaloneAdapter implements Adapter {
 
     @Override
     public void refresh(Fault cause) {
-        // The new primary may lack some holds.
-        isReplacing |= cause.isDemotion();
+        // The new primary may lack some holds. A server that stays a replica must not have them renewed each time.
+        isReplacing |= cause.isDemotion() && commands.hasServed();
         refresh();
     }
 
