@@ -45,8 +45,11 @@ fn a_minority_is_given_back_and_a_majority_wins() {
     let servers = three();
     let redlock = over(&servers, Options::default().lease(LONG));
     servers[..2].iter().for_each(|server| _ = server.conn().int("LOCK.ACQUIRE k rival 600000"));
+    // Two refusals could end the vote before the last node is asked.
+    servers[0].process.freeze();
     assert!(redlock.try_lock("k").unwrap().is_none());
     servers[2].conn().wait_for_info("lock_released_total", 1);
+    servers[0].process.thaw();
     servers[0].conn().expect("DEL k", "1");
     assert!(redlock.try_lock_for("k", PATIENCE, LONG).unwrap().is_some());
 }
