@@ -75,6 +75,8 @@ fn atomic_migration_moves_the_hold_where_the_server_has_it() {
     holder.int("LOCK.ACQUIRE {b}renewed a 60000");
     // Renewed every millisecond, so that changes are streamed during the move.
     holder.int("LOCK.RENEW {b}renewed a 3 AUTORENEW");
+    // The move could otherwise fall between two renewals.
+    holder.ok("CONFIG SET rdb-key-save-delay 100000");
     let mut waiter = cluster.nodes[0].blocked("LOCK.ACQUIRE b w 60000 BLOCK 0");
     if !cluster.migrate_atomically("b", 1) {
         assert!(cluster.nodes[0].version() < (8, 4), "this server should have atomic migration");
