@@ -129,9 +129,7 @@ def test_a_copy_that_arrives_after_its_cancel_is_cancelled_again(prompt_server):
 
 def test_a_box_that_is_gone_once_costs_no_connection(prompt_server):
     def lose_box(request, forward):
-        if b"LOCK.POLL" not in request:
-            return forward()
-        if connections:
+        if b"LOCK.POLL" not in request or connections:
             return forward()
         connections.update(it["id"] for it in prompt_server.admin.client_list() if it["cmd"].startswith("lock."))
         prompt_server.free("k")

@@ -150,10 +150,9 @@ class Acquisition:
     async def _wait_for_grant(self, key: bytes) -> Call:
         while True:
             call = self._request(key, self._deadline, self._until, self._holding())
-            if type(await call.run()) is int:
-                return call
-            if call.reply is not None:
+            if await call.run() is not None:
                 integer(call.reply)
+                return call
             # The server counts whole milliseconds. An earlier nil means that the place was cancelled from outside.
             if now() >= self._until - 0.002:
                 raise self._timeout(key)

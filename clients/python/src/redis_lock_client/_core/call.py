@@ -236,10 +236,8 @@ class Call:
     def _finish(self, reply: Any) -> None:
         if self.is_done:
             return
-        if self._mailbox:
-            self._leave_mailbox()
-        if self._id:
-            self._forget_id()
+        self._leave_mailbox()
+        self._forget_id()
         self._router.calls.discard(self)
         if self.failures:
             self._scheduler.cancel(self._send_again)

@@ -64,7 +64,7 @@ class Node:
     async def send(self, requests: Sequence[Request], deadline: float) -> None:
         """In the caller's thread, if it is its turn, a connection is idle, and there is time for that to time out."""
         try:
-            is_queued = self._queue or self._renewals or len(requests) > _MAX_DIRECT
+            is_queued = self._has_queued() or len(requests) > _MAX_DIRECT
             if is_queued or deadline - now() <= self._timeout or not (connection := self._take(requests)):
                 return self.submit(requests)
             # Anything but the Redis client's own error is from the user's signal handler.
@@ -73,7 +73,7 @@ class Node:
             await self._close(user=requests)
             raise
         finally:
-            if self._queue or self._renewals:
+            if self._has_queued():
                 self.worker.wake()
 
     async def reset(self, failure: Exception) -> None:
